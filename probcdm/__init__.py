@@ -1,0 +1,40 @@
+"""Cognitive diagnosis: who has mastered what, and how sure that is."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from probcdm.errors import ConvergenceWarning, DataError, DataWarning
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that reading a file or asking for --help does not import torch.
+_HOMES = {
+    "probcdm.data": ["Hierarchy", "QMatrix", "Responses", "read_hierarchy", "read_qmatrix", "read_responses"],
+    "probcdm.models": ["LCDM", "Baseline", "HierCDF"],
+    "probcdm.result": ["Fit", "fit", "load", "simulate"],
+}
+_MODULES = {"datasets": "probcdm.data.datasets"} | {
+    name: f"probcdm.{name}" for name in ("evaluation", "inference", "models", "reporting")
+}
+
+__all__ = ["ConvergenceWarning", "DataError", "DataWarning"]
+__all__ += [*_MODULES, *(name for names in _HOMES.values() for name in names)]
+
+if TYPE_CHECKING:
+    from probcdm import evaluation, inference, models, reporting
+    from probcdm.data import Hierarchy, QMatrix, Responses, datasets, read_hierarchy, read_qmatrix, read_responses
+    from probcdm.models import LCDM, Baseline, HierCDF
+    from probcdm.result import Fit, fit, load, simulate
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(_MODULES[name])
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'probcdm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,205 @@
+"""Reads answers from a wide table or a long log."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probcdm.data.labels import as_labels, as_text, listed
+from probcdm.data.qmatrix import ITEM_HEADERS
+from probcdm.data.responses import Responses
+from probcdm.data.sources import Source, open_table
+from probcdm.data.table import BLANK, OTHER, RIGHT, WRONG, Column, Table
+from probcdm.errors import DataError, DataWarning
+
+STUDENT_HEADERS = ["studentid", "userid", "anonstudentid", "learnerid", "personid", "respondentid", "respid"]
+STUDENT_HEADERS += ["stuid", "uid", "student", "user", "learner", "person", "respondent", "examinee", "id"]
+SCORE_HEADERS = ["score", "correct", "iscorrect", "response", "resp", "outcome", "result"]
+TIME_HEADERS = ["timestamp", "time", "datetime", "date", "attempt", "orderid"]
+REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
+
+
+def read_responses(
+    source: Source | Responses,
+    *,
+    student: str | None = None,
+    item: str | None = None,
+    score: str | None = None,
+    missing: Sequence[Any] = (),
+    repeats: str = "first",
+    extra: Sequence[Any] = (),
+    weights: Any = None,
+    groups: Any = None,
+    sheet: str | None = None,
+) -> Responses:
+    """Read students' answers.
+
+    Parameters
+    ----------
+    source : path, DataFrame or array
+        A wide table (a row for each student, a column for each item) or a long log (a row for each
+        answer). 1 is right, 0 is wrong, and an empty cell is not answered.
+    student, item, score : str, optional
+        The columns with these roles, where their headers are not the usual ones.
+    missing : sequence, optional
+        Further codes for "not answered", such as ``[9, -1]``.
+    repeats : {"first", "last", "best", "error"}
+        Which attempt counts when a log has a student answer an item more than once.
+    extra : sequence, optional
+        Columns that look like items but describe the student.
+    weights, groups : str, Series or sequence, optional
+        Sampling weights, and groups that get their own class proportions: a column's name, or a value
+        for each student.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+
+    Returns
+    -------
+    Responses
+
+    Raises
+    ------
+    DataError
+        For a score other than 0 or 1, a repeated student in a wide table, or a malformed file.
+    """
+    if repeats not in REPEATS:
+        raise DataError(f"repeats must be one of {listed(REPEATS)}, not {repeats!r}.")
+    missing = [missing] if np.isscalar(missing) else list(missing)
+    extra = [extra] if isinstance(extra, str) else list(extra)
+    extra += [name for name in (weights, groups) if isinstance(name, str)]
+    if isinstance(source, Responses):
+        return source.carrying(extra).with_design(weights, groups)
+    table = open_table(source, "responses", sheet)
+    extra = [as_text(table.column(name).name) for name in extra]
+    students = table.find(STUDENT_HEADERS, student)
+    items, scores = table.find(ITEM_HEADERS, item), table.find(SCORE_HEADERS, score)
+    if students and items and scores:
+        data = _from_log(table, students, items, scores, missing, repeats)
+    elif item or score or (items and scores):
+        raise DataError(
+            f"{table.source} has the columns {listed(column.name for column in table.columns)}. A log needs "
+            "a student, an item and a score: name them with student=, item= and score= (--student, --item, "
+            "--score)."
+        )
+    else:
+        first = table.label_column()
+        labels = first if student is None and first and first.name != "" else students or first
+        data = _from_wide(table, labels, missing, extra)
+    if data.n_answers == 0 and not len(data.items):
+        fault = next(iter(data.faults.values()), "")
+        raise DataError(f"{table.source} has no column of 0/1 scores. {fault}".strip())
+    for note in data.notes:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return data.with_design(weights, groups)
+
+
+def _bad_score(table: Table, column: Column, marks: np.ndarray) -> str:
+    row = (marks == OTHER).argmax()
+    value = str(column.cells()[row])
+    return (
+        f"{table.place(column, row)}: the score {value!r} is not 0 or 1. Recode it as 1 (right) or 0 (wrong) "
+        f'or, if it means "not answered", pass missing=[{value!r}] (--missing {value}).'
+    )
+
+
+def _from_wide(table: Table, labels: Column | None, missing: list[Any], extra: list[str]) -> Responses:
+    if labels is None:
+        students = pd.RangeIndex(1, len(table) + 1)
+    else:
+        remedy = (
+            "Keep one row for each student, or name the id column with student= (--student); for a log of "
+            "answers, also name item= and score= (--item, --score)."
+        )
+        table.require_distinct(labels, "student", remedy)
+        students = labels.cells()
+    items, marks, carried, faults = [], [], {}, {}
+    for column in table.columns:
+        name = str(column.name)
+        if column is labels:
+            continue
+        if name in extra:
+            carried[name] = column.cells()
+            continue
+        found = column.marks(missing)
+        other = np.count_nonzero(found == OTHER)
+        if not other:
+            if name == "":
+                place = table.place(column, (found != BLANK).argmax())
+                raise DataError(f"{place}: this column of scores has no header. Give it its item's name.")
+            items.append(column.name)
+            marks.append(found)
+        elif (found == WRONG).any() and 2 * other <= np.count_nonzero(found):
+            hint = f" If the column is not an item, pass extra=[{name!r}] (--extra {name})."
+            raise DataError(_bad_score(table, column, found) + hint)
+        elif name:
+            carried[name], faults[name] = column.cells(), _bad_score(table, column, found)
+    dense = np.stack(marks).T.copy() if marks else np.zeros((len(table), 0), dtype=np.int8)
+    described = pd.DataFrame(carried, index=students) if carried else pd.DataFrame()
+    return Responses.from_marks(students, as_labels(items), dense, carried=described, faults=faults)
+
+
+def _attempt_order(table: Table) -> tuple[np.ndarray, str]:
+    """When each row happened, by a column of times or attempt numbers if there is one."""
+    column = table.find(TIME_HEADERS)
+    if column is None:
+        return np.arange(len(table)), "by row order"
+    times = pd.to_numeric(column.values, errors="coerce")
+    if times.hasnans:
+        times = pd.to_datetime(column.values, errors="coerce", format="ISO8601", utc=True)
+    if times.hasnans:
+        return np.arange(len(table)), f"by row order, since {str(column.name)!r} is not all numbers or ISO dates"
+    return pd.factorize(times, sort=True)[0][column.codes], f"by {str(column.name)!r}"
+
+
+def _from_log(
+    table: Table, students: Column, items: Column, scores: Column, missing: list[Any], repeats: str
+) -> Responses:
+    table.require_filled(students, "student")
+    table.require_filled(items, "item")
+    marks = scores.marks(missing)
+    if (marks == OTHER).any():
+        raise DataError(_bad_score(table, scores, marks))
+    shape = len(students.values), len(items.values)
+    rows = np.flatnonzero(marks != BLANK)
+    cells = students.codes.astype(np.int64) * shape[1] + items.codes
+    rows = rows[np.argsort(cells[rows], kind="stable")]
+    again = np.diff(cells[rows], prepend=-1) == 0
+    notes: tuple[str, ...] = ()
+    if again.any():
+        if repeats == "error":
+            row = rows[again].min()
+            raise DataError(
+                f"{table.place(items, row)}: student {str(students.cells()[row])!r} has answered this item "
+                "before. Remove the row, or choose repeats='first', 'last' or 'best'."
+            )
+        when, how = _attempt_order(table)
+        tied = again | np.append(again[1:], False)
+        among = rows[tied]
+        rank = {"first": when[among], "last": -when[among], "best": marks[among] != RIGHT}[repeats]
+        rows[tied] = among[np.lexsort((-among if repeats == "last" else among, rank, cells[among]))]
+        rows = rows[~again]
+        how = "" if repeats == "best" else f" ({how})"
+        notes = (
+            f"{table.source} has {again.sum()} repeated answers; kept {REPEATS[repeats]}{how}. "
+            "repeats= (--repeats) chooses otherwise.",
+        )
+    starts = np.concatenate([[0], np.bincount(students.codes[rows], minlength=shape[0]).cumsum()])
+    table_of_marks = sparse.csr_array((marks[rows], items.codes[rows].astype(np.int32), starts), shape)
+    others = [c for c in table.columns if c.name != "" and not any(c is x for x in (students, items, scores))]
+    return Responses(students.values, items.values, table_of_marks, _described(students, others), notes=notes)
+
+
+def _described(students: Column, columns: list[Column]) -> pd.DataFrame:
+    """The columns of a log that have one value for each student."""
+    carried = {}
+    for column in columns:
+        own = np.zeros(len(students.values), dtype=column.codes.dtype)
+        own[students.codes] = column.codes
+        if (own[students.codes] == column.codes).all():
+            carried[str(column.name)] = column.values[own]
+    return pd.DataFrame(carried, index=students.values) if carried else pd.DataFrame()

@@ -1,0 +1,157 @@
+"""The prerequisite graph over attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from probcdm.data.labels import as_labels, listed, positions, suggestion
+from probcdm.data.sources import Source, open_table
+from probcdm.data.table import OTHER, RIGHT, Table
+from probcdm.errors import DataError
+
+PARENT_HEADERS = ["parent", "prerequisite", "prereq", "from", "source", "before"]
+CHILD_HEADERS = ["child", "to", "target", "after", "attribute", "skill"]
+
+
+class Hierarchy:
+    """A directed acyclic graph in which each edge leads from a prerequisite to what depends on it.
+
+    Parameters
+    ----------
+    edges : iterable of (parent, child), networkx.DiGraph or pgmpy DAG
+        A repeated edge counts once.
+
+    Raises
+    ------
+    DataError
+        If the edges form a cycle. The message spells it out.
+
+    Examples
+    --------
+    >>> Hierarchy([("lexical", "cohesive"), ("cohesive", "morphosyntactic")]).edges
+    [('lexical', 'cohesive'), ('cohesive', 'morphosyntactic')]
+    """
+
+    def __init__(self, edges: Iterable[Any] = ()) -> None:
+        if isinstance(edges, nx.Graph) and not edges.is_directed():
+            raise DataError("A hierarchy needs a directed graph, with edges from parent to child.")
+        pairs = list(edges.edges() if isinstance(edges, nx.Graph) else edges)
+        for pair in pairs:
+            if isinstance(pair, str) or len(pair) != 2:
+                raise DataError(f"An edge is a (parent, child) pair, not {pair!r}.")
+        ends = as_labels(end for pair in pairs for end in pair).tolist()
+        self._edges = list(dict.fromkeys(zip(ends[::2], ends[1::2], strict=True)))
+        self._graph = nx.DiGraph(self._edges)
+        if isinstance(edges, nx.Graph):
+            self._graph.add_nodes_from(as_labels(nx.isolates(edges)).tolist())
+        if not nx.is_directed_acyclic_graph(self._graph):
+            cycle = [str(parent) for parent, _ in nx.find_cycle(self._graph)]
+            raise DataError(
+                f"The hierarchy has a cycle: {' -> '.join([*cycle, cycle[0]])}. Nothing can be its own "
+                "prerequisite: remove or reverse one of these edges."
+            )
+
+    @property
+    def edges(self) -> list[tuple[Any, Any]]:
+        """The distinct (parent, child) pairs, in the order given."""
+        return list(self._edges)
+
+    def to_networkx(self) -> nx.DiGraph:
+        """A copy as a networkx graph."""
+        return self._graph.copy()
+
+    def to_pgmpy(self) -> Any:
+        """A copy as a ``pgmpy.base.DAG``."""
+        from pgmpy.base import DAG
+
+        dag = DAG(self._edges)
+        dag.add_nodes_from(list(self._graph))
+        return dag
+
+    @classmethod
+    def from_pgmpy(cls, dag: Any) -> Hierarchy:
+        """The hierarchy of a pgmpy DAG or Bayesian network."""
+        return cls(dag)
+
+    def indices(self, attributes: pd.Index) -> np.ndarray:
+        """The edges as positions in ``attributes``: integers of shape (edges, 2)."""
+        nodes = list(self._graph)
+        found = dict(zip(nodes, positions(nodes, attributes), strict=True))
+        unknown = [node for node in nodes if found[node] < 0]
+        if unknown:
+            edge = next((f" (edge {p} -> {c})" for p, c in self._edges if unknown[0] in (p, c)), "")
+            raise DataError(
+                f"The hierarchy names {listed(unknown)}{edge}, but the Q-matrix has no such attribute; it has "
+                f"{listed(attributes)}.{suggestion(unknown[0], attributes)} Correct the name, or add the "
+                "attribute to the Q-matrix."
+            )
+        return np.array([[found[p], found[c]] for p, c in self._edges], dtype=np.int64).reshape(-1, 2)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hierarchy) and self._as_text() == other._as_text()
+
+    def __hash__(self) -> int:
+        return hash(self._as_text())
+
+    def _as_text(self) -> frozenset[tuple[str, str]]:
+        return frozenset((str(parent), str(child)) for parent, child in self._edges)
+
+    def __repr__(self) -> str:
+        shown = self._edges if len(self._edges) <= 8 else f"{len(self._edges)} edges"
+        return f"Hierarchy({shown})"
+
+
+def read_hierarchy(
+    source: Source | Hierarchy | nx.DiGraph | None,
+    *,
+    parent: str | None = None,
+    child: str | None = None,
+    sheet: str | None = None,
+) -> Hierarchy:
+    """Read a prerequisite graph.
+
+    Parameters
+    ----------
+    source : path, DataFrame, array, list of pairs or graph
+        A row for each edge under the header ``parent,child``, or a labelled square 0/1 table with
+        parents in rows. None gives a graph without edges.
+    parent, child : str, optional
+        The two columns, if they have other names.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+
+    Returns
+    -------
+    Hierarchy
+    """
+    if isinstance(source, Hierarchy):
+        return source
+    if source is None or isinstance(source, nx.Graph | list | tuple | np.ndarray):
+        return Hierarchy(() if source is None else source)
+    table = open_table(source, "hierarchy", sheet)
+    parents, children = table.find(PARENT_HEADERS, parent), table.find(CHILD_HEADERS, child)
+    if parents is None or children is None:
+        return _from_adjacency(table)
+    table.require_filled(children, "child")
+    kept = ~parents.empty  # a child without a parent is a root
+    if not kept.all() and set(children.codes[~kept]) & set(children.codes[kept]):
+        table.require_filled(parents, "parent")
+    return Hierarchy(zip(parents.cells()[kept], children.cells()[kept], strict=True))
+
+
+def _from_adjacency(table: Table) -> Hierarchy:
+    rows, *columns = table.columns
+    square = sorted(map(str, rows.cells())) == sorted(str(column.name) for column in columns)
+    if not square or any((column.marks() == OTHER).any() for column in columns):
+        raise DataError(
+            f"{table.source} has the header {listed(column.name for column in table.columns)}, which does not "
+            "say which column is the prerequisite. Start the file with the header parent,child."
+        )
+    return Hierarchy(
+        (parent, column.name) for column in columns for parent in rows.cells()[column.marks() == RIGHT]
+    )

@@ -1,0 +1,194 @@
+"""Students' answers, held sparsely, and their alignment with a Q-matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probcdm.data.labels import as_labels, as_text, listed, positions, suggestion
+from probcdm.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """Who answered which item, and whether rightly. Make one with :func:`read_responses`.
+
+    Attributes
+    ----------
+    students, items : pandas.Index
+    marks : scipy.sparse.csr_array
+        Students by items: +1 for right, -1 for wrong, nothing where not answered.
+    carried : pandas.DataFrame
+        Columns that describe the student, such as a name or a class.
+    weights, groups : numpy.ndarray or None
+        Each student's sampling weight, and the label of their group.
+    notes : tuple of str
+        Decisions taken in reading.
+    """
+
+    students: pd.Index
+    items: pd.Index
+    marks: sparse.csr_array
+    carried: pd.DataFrame = field(default_factory=pd.DataFrame)
+    weights: np.ndarray | None = None
+    groups: pd.Series | None = None
+    notes: tuple[str, ...] = ()
+    # For a carried column, the error to raise should the Q-matrix call it an item.
+    faults: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_marks(cls, students: pd.Index, items: pd.Index, marks: np.ndarray, **rest: Any) -> Responses:
+        """From a dense array of +1, -1 and 0, with no temporary much larger than it."""
+        answered = marks != 0
+        kind = np.int32 if marks.size < 2**31 else np.int64
+        starts = np.concatenate([[0], answered.sum(axis=1).cumsum()]).astype(kind)
+        columns = np.broadcast_to(np.arange(marks.shape[1], dtype=kind), marks.shape)[answered]
+        table = sparse.csr_array((marks[answered].astype(np.int8), columns, starts), shape=marks.shape)
+        return cls(students, items, table, **rest)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.students), len(self.items)
+
+    @property
+    def n_answers(self) -> int:
+        return int(self.marks.nnz)
+
+    def __len__(self) -> int:
+        return len(self.students)
+
+    def __repr__(self) -> str:
+        return f"Responses({len(self)} students, {len(self.items)} items, {self.n_answers} answers)"
+
+    def triples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Student position, item position and 0/1 score of each answer, ordered by student."""
+        student = np.repeat(np.arange(len(self)), np.diff(self.marks.indptr))
+        return student, self.marks.indices, (self.marks.data > 0).astype(np.int8)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The wide table of 1, 0 and NaN."""
+        scores = np.array([np.nan, 1.0, 0.0])[self.marks.toarray()]
+        return pd.DataFrame(scores, self.students.rename("student"), self.items)
+
+    def to_long(self) -> pd.DataFrame:
+        """The log, with columns student, item and score."""
+        student, item, score = self.triples()
+        return pd.DataFrame({"student": self.students[student], "item": self.items[item], "score": score})
+
+    def take(self, rows: np.ndarray) -> Responses:
+        """The students at these positions, or where this mask is true."""
+        return replace(
+            self,
+            students=self.students[rows],
+            marks=self.marks[rows],
+            carried=self.carried.iloc[rows] if len(self.carried.columns) else self.carried,
+            weights=None if self.weights is None else self.weights[rows],
+            groups=None if self.groups is None else self.groups.iloc[rows],
+        )
+
+    def keep_answers(self, kept: np.ndarray) -> Responses:
+        """The same students with only the answers, in the order of :meth:`triples`, that are kept."""
+        marks = self.marks.copy()
+        marks.data[~kept] = 0
+        marks.eliminate_zeros()
+        return replace(self, marks=marks)
+
+    def with_design(self, weights: Any = None, groups: Any = None) -> Responses:
+        """With sampling weights or groups: each a column's name, a Series by student, or a sequence."""
+        data = self
+        if weights is not None:
+            cells = self._by_student(weights, "weights")
+            text = cells if pd.api.types.is_numeric_dtype(cells) else cells.astype(str).str.replace(",", ".")
+            numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+            bad = ~(np.isfinite(numbers) & (numbers >= 0))
+            if bad.any() or not numbers.any():
+                row = bad.argmax()
+                raise DataError(
+                    f"Student {str(self.students[row])!r} has the weight {str(cells.iloc[row])!r}. Weights "
+                    "must be numbers of zero or more, and not all zero."
+                )
+            data = replace(data, weights=numbers)
+        if groups is not None:
+            cells = self._by_student(groups, "groups")
+            labels = pd.Series(as_labels(pd.Index(cells)).astype(str), name=cells.name)
+            if (labels == "").any():
+                who = listed(self.students[(labels == "").to_numpy()])
+                raise DataError(f"Student {who} has no group. Give every student one.")
+            data = replace(data, groups=labels)
+        return data
+
+    def _by_student(self, given: Any, what: str) -> pd.Series:
+        if isinstance(given, str):
+            if given not in self.carried:
+                raise DataError(
+                    f"{what}={given!r} is not a column that describes students; those are: "
+                    f"{listed(self.carried) or 'none'}.{suggestion(given, self.carried)}"
+                )
+            return self.carried[given]
+        if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
+            if given.index.has_duplicates:
+                raise DataError(f"{what} names a student twice. Give one value for each student.")
+            found = positions(self.students, as_labels(given.index))
+            if (found < 0).any():
+                raise DataError(f"{what} lacks student {listed(self.students[found < 0])}. Add them.")
+            return given.iloc[found]
+        if len(given) != len(self):
+            raise DataError(f"{what} has {len(given)} values for {len(self)} students. Give one for each.")
+        return pd.Series(given)
+
+    def carrying(self, names: Iterable[Any]) -> Responses:
+        """With the named 0/1 columns taken from the items and carried along instead."""
+        wanted = [name for name in names if as_text(name) not in self.carried]
+        if not wanted:
+            return self
+        found = positions(wanted, self.items)
+        if (found < 0).any():
+            name = wanted[(found < 0).argmax()]
+            raise DataError(f"The responses have no column {str(name)!r}.{suggestion(name, self.items)}")
+        text = np.array(["", "1", "0"])[self.marks[:, found].toarray()]
+        moved = pd.DataFrame(text, self.students, self.items[found].astype(str))
+        kept = np.setdiff1d(np.arange(len(self.items)), found)
+        carried = pd.concat([self.carried, moved], axis=1) if len(self.carried.columns) else moved
+        return replace(self, items=self.items[kept], marks=self.marks[:, kept], carried=carried)
+
+    def aligned(self, items: pd.Index, extra: Sequence[Any] = ()) -> Responses:
+        """With exactly these items, in this order, matched by name.
+
+        Raises
+        ------
+        DataError
+            If an answered item is not among ``items`` and not named in ``extra``.
+        """
+        data = self.carrying(extra)
+        for name, fault in data.faults.items():
+            if name in items.astype(str):
+                raise DataError(fault)
+        if data.items.equals(items):
+            return data
+        found = positions(data.items, items)
+        unknown = (found < 0) & (np.bincount(data.marks.indices, minlength=len(found)) > 0)
+        if unknown.any():
+            raise DataError(_unknown_items(data.items[unknown], items, found))
+        columns = found.astype(data.marks.indices.dtype)[data.marks.indices]
+        marks = sparse.csr_array((data.marks.data.copy(), columns, data.marks.indptr), (len(data), len(items)))
+        marks.sort_indices()
+        return replace(data, items=items, marks=marks)
+
+
+def _unknown_items(unknown: pd.Index, items: pd.Index, found: np.ndarray) -> str:
+    if (found < 0).all():
+        return (
+            f"No item in the responses ({listed(unknown, 3)}) is in the Q-matrix ({listed(items, 3)}). Items "
+            "are matched by name: use the same names in both."
+        )
+    unmatched = items.delete(found[found >= 0])
+    return (
+        f"The responses have item {listed(unknown)}, which the Q-matrix lacks."
+        f"{suggestion(unknown[0], unmatched)} Add a row for it to the Q-matrix or, if it is not an item, "
+        f"pass extra=[{str(unknown[0])!r}] (--extra {unknown[0]})."
+    )
