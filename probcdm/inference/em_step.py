@@ -1,0 +1,75 @@
+"""One EM step for a batch of particles, and where particles start."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from probcdm.inference import lbfgs
+from probcdm.inference.protocols import LatentClassProblem, Part, Unsuited, Values
+from probcdm.inference.space import Search, Unconstrained, log_prior
+
+
+def numerical_m_step(part: Part, values: Values, counts: Tensor, prior: bool, steps: int = 15) -> Values:
+    """Raise a part's expected log-likelihood by gradients alone."""
+    space = Unconstrained(part.priors)
+
+    def objective(z: Tensor) -> Tensor:
+        own = space.values(z)
+        return part.expected_log_likelihood(own, counts) + (log_prior(part.priors, own) if prior else 0)
+
+    return space.values(lbfgs.maximise(objective, space.point(values), steps, 1e-9)[0])
+
+
+def m_step(part: Part, values: Values, counts: Tensor, prior: bool) -> Values:
+    """By the part's short cut if it has one."""
+    found = part.maximise(values, counts, prior)
+    return numerical_m_step(part, values, counts, prior) if found is None else found
+
+
+class EMStep:
+    """The EM map of a problem, on points of its search space."""
+
+    def __init__(self, problem: Any, prior: bool) -> None:
+        if not hasattr(problem, "expect"):
+            raise Unsuited("it needs an E-step, which this model does not have")
+        self.problem: LatentClassProblem = problem
+        self.prior, self.space = prior, Search(problem.priors)
+
+    def objective(self, values: Values, log_likelihood: Tensor) -> Tensor:
+        return log_likelihood + log_prior(self.problem.priors, values) if self.prior else log_likelihood
+
+    def __call__(self, x: Tensor, moved: bool = False, rough: bool = False) -> tuple[Tensor, Tensor]:
+        """The objective (P,) at ``x`` (P, D), and the next points."""
+        values = self.space.values(x, moved)
+        log_likelihood, counts = self.problem.expect(values, rough)
+        found: Values = {}
+        for part, own in zip(self.problem.parts, counts, strict=True):
+            found |= m_step(part, values, own, self.prior)
+        return self.objective(values, log_likelihood), self.space.point(found)
+
+    def starts(self, n: int) -> Tensor:
+        """(n, D): the first is the usual start, and the rest are random."""
+        values: Values = {}
+        for part, counts in zip(self.problem.parts, self.problem.plausible_counts(n), strict=True):
+            if part.exact:
+                own = {name: counts.new_full((n, *prior.shape()), 0.5) for name, prior in part.priors.items()}
+            else:
+                space = Unconstrained(part.priors)
+                own = space.values(counts.new_zeros(n, space.size))
+            for _ in range(1 if part.exact else 4):
+                own = m_step(part, own, counts, True)
+            values |= own
+        return self.space.point(values)
+
+
+def log_density(problem: LatentClassProblem, values: Values, prior: bool = True) -> Tensor:
+    """(P,) the program's log-density. Its gradient is that of the expected log-likelihood (Fisher's identity)."""
+    with torch.no_grad():
+        log_likelihood, counts = problem.expect(values)
+    pairs = zip(problem.parts, counts, strict=True)
+    expected = sum(part.expected_log_likelihood(values, own) for part, own in pairs if part.priors)
+    assert isinstance(expected, Tensor)
+    return log_likelihood + (expected - expected.detach()) + (log_prior(problem.priors, values) if prior else 0)

@@ -1,0 +1,44 @@
+"""The surroundings of a run: its seed, Pyro's global state, and the progress bar."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import pyro
+import torch
+from tqdm import tqdm
+
+_SHOW = ContextVar[bool | None]("progress", default=None)
+
+
+@contextmanager
+def isolated(seed: int | None, device: torch.device, progress: bool | None = None) -> Iterator[None]:
+    """Run with a seeded generator, an empty parameter store and no validation; restore all three after."""
+    devices = [device] if device.type == "cuda" else []
+    token = _SHOW.set(progress)
+    checked = torch.distributions.Distribution._validate_args
+    try:
+        with torch.random.fork_rng(devices), pyro.get_param_store().scope(), pyro.validation_enabled(False):
+            generators = [torch.default_generator]
+            generators += [torch.cuda.default_generators[torch.cuda._utils._get_device_index(d, True)] for d in devices]
+            for generator in generators:
+                generator.seed() if seed is None else generator.manual_seed(seed)
+            yield
+    finally:
+        _SHOW.reset(token)
+        torch.distributions.Distribution.set_default_validate_args(checked)
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # no background thread
+
+
+def progress_bar(label: str, total: int | None = None) -> tqdm:
+    """A bar that appears once the work has taken two seconds; by default only where a person is watching."""
+    show = _SHOW.get()
+    if show is None:
+        show = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return _Bar(desc=label, total=total, delay=2, leave=False, disable=not show)

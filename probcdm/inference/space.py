@@ -1,0 +1,130 @@
+"""Named parameters as flat vectors: unconstrained for gradients, or on their own scale for search."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import biject_to, constraints
+
+from probcdm.inference.protocols import Values
+
+EDGE = 1e-9
+
+
+def log_prior(priors: Mapping[str, Any], values: Values) -> Tensor | float:
+    """(P,) the log-density on the declared scale, with no Jacobian."""
+    return sum(prior.log_prob(values[name]) for name, prior in priors.items())
+
+
+def base_support(prior: Any) -> Any:
+    support = prior.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support
+
+
+class Unconstrained:
+    """All of real space, mapped onto the priors' supports."""
+
+    def __init__(self, priors: Mapping[str, Any]) -> None:
+        self.maps = {name: biject_to(prior.support) for name, prior in priors.items()}
+        self.shapes = {name: torch.Size(self.maps[name].inverse_shape(p.shape())) for name, p in priors.items()}
+        self.sizes = [shape.numel() for shape in self.shapes.values()]
+        self.size = sum(self.sizes)
+
+    def _split(self, z: Tensor) -> Values:
+        pieces = zip(self.shapes.items(), z.split_with_sizes(self.sizes, -1), strict=True)
+        return {name: piece.reshape(z.shape[:-1] + shape) for (name, shape), piece in pieces}
+
+    def values(self, z: Tensor) -> Values:
+        return {name: self.maps[name](piece) for name, piece in self._split(z).items()}
+
+    def with_jacobian(self, z: Tensor) -> tuple[Values, Tensor]:
+        """The values at points (P, D), and the log-determinant (P,)."""
+        values, total = {}, z.new_zeros(len(z))
+        for name, piece in self._split(z).items():
+            bijection = self.maps[name]
+            if hasattr(bijection, "with_jacobian"):
+                values[name], volume = bijection.with_jacobian(piece)
+            else:
+                values[name] = bijection(piece)
+                volume = bijection.log_abs_det_jacobian(piece, values[name])
+            total = total + volume.reshape(len(z), -1).sum(1)
+        return values, total
+
+    def point(self, values: Values) -> Tensor:
+        """(P, D) from values with one leading dimension."""
+        pieces = [bijection.inv(values[name]) for name, bijection in self.maps.items()]
+        return torch.cat([piece.reshape(len(piece), -1) for piece in pieces], 1).nan_to_num(0, 30, -30)
+
+
+class _Coordinate:
+    """One site as a search moves it. Proportions move as square roots, which no move can make negative."""
+
+    def __init__(self, prior: Any) -> None:
+        self.support, self.shape = base_support(prior), prior.shape()
+        self.simplex = self.support is constraints.simplex
+        self.probabilities = getattr(self.support, "probabilities", False)
+        self.interval = isinstance(self.support, constraints.interval | constraints.half_open_interval)
+        self.direct = self.interval or hasattr(self.support, "project")
+
+    @cached_property
+    def bijection(self) -> Any:
+        return biject_to(self.support)
+
+    def flat_shape(self) -> torch.Size:
+        return self.shape if self.simplex or self.direct else torch.Size(self.bijection.inverse_shape(self.shape))
+
+    def leave(self, value: Tensor) -> Tensor:
+        if self.simplex:
+            return value.sqrt()
+        return value if self.direct else self.bijection.inv(value)
+
+    def enter(self, x: Tensor, moved: bool) -> Tensor:
+        if self.simplex:
+            if not moved:
+                return x * x
+            mass = x * x + 1e-12
+            return mass / mass.sum(-1, keepdim=True)
+        if not self.direct:
+            return self.bijection(x)
+        if not moved:
+            return x
+        if self.probabilities:  # reflected at the ends; an M-step restores any other constraint
+            return (1 - (1 - x.abs()).abs()).clamp(EDGE, 1 - EDGE)
+        return self.settle(x)
+
+    def settle(self, value: Tensor) -> Tensor:
+        if self.interval:
+            return value.clamp(self.support.lower_bound + EDGE, self.support.upper_bound - EDGE)
+        return self.support.project(value) if self.direct and not self.support.check(value).all() else value
+
+
+class Search:
+    """The space in which EM extrapolates and a swarm flies."""
+
+    def __init__(self, priors: Mapping[str, Any]) -> None:
+        self.sites = {name: _Coordinate(prior) for name, prior in priors.items()}
+        self.shapes = [site.flat_shape() for site in self.sites.values()]
+        self.sizes = [shape.numel() for shape in self.shapes]
+
+    def point(self, values: Values) -> Tensor:
+        """(P, D)."""
+        pieces = [site.leave(values[name]) for name, site in self.sites.items()]
+        return torch.cat([piece if piece.ndim == 2 else piece.reshape(len(piece), -1) for piece in pieces], 1)
+
+    def values(self, x: Tensor, moved: bool = False) -> Values:
+        """The values at points; ``moved`` says that they may have left the supports."""
+        pieces = zip(self.sites.items(), self.shapes, x.split_with_sizes(self.sizes, 1), strict=True)
+        return {
+            name: site.enter(piece if len(shape) == 1 else piece.reshape(-1, *shape), moved)
+            for (name, site), shape, piece in pieces
+        }
+
+    def result(self, x: Tensor) -> Values:
+        """Values that lie within their supports exactly."""
+        return {name: self.sites[name].settle(value).clone() for name, value in self.values(x).items()}

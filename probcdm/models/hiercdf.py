@@ -1,0 +1,192 @@
+"""HierCDF (Li et al., 2022): its declaration and its formulas. Equation numbers are the paper's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from probcdm.data import Responses, read_hierarchy, read_qmatrix
+from probcdm.errors import DataError
+from probcdm.models.base import Model, resolve
+from probcdm.models.interactions import INTERACTIONS, Interaction
+from probcdm.models.parts import Values, whole
+from probcdm.models.propagation import Graph
+from probcdm.models.student_problem import Formulas, StudentProblem, needed_attributes
+
+import os, json
+X = json.loads(os.environ.get("X", "{}"))
+
+
+class StudentModel(Model):
+    """A model with continuous parameters for each student."""
+
+    interaction: Interaction
+
+    def formulas(self, device: torch.device) -> Any:
+        raise NotImplementedError
+
+    def bind(self, data: Responses, device: str | torch.device = "cpu") -> StudentProblem:
+        if data.weights is not None or data.groups is not None:
+            raise DataError(f"{type(self).__name__} takes neither weights nor groups. Leave them out, or use an LCDM.")
+        return StudentProblem(self.formulas(torch.device(device)), data, torch.device(device))
+
+
+class HierCDF(StudentModel):
+    """Degrees of mastery that pass down a prerequisite graph; it suits hundreds of attributes.
+
+    Parameters
+    ----------
+    q : QMatrix, or anything that ``read_qmatrix`` takes
+    hierarchy : Hierarchy, optional
+        Without one, every attribute is a root.
+    interaction : str or Interaction
+        "irt", "mirt", "mf" or "ncd".
+    pooling : bool
+        Students share population values and depart from them as far as their answers warrant. False gives
+        the paper's model, in which each student's parameters are free.
+    penalty : float
+        The weight, in the paper's model, of the penalty on c- exceeding c+ (Eq. 5 and 14).
+    """
+
+    def __init__(
+        self,
+        q: Any,
+        hierarchy: Any = None,
+        interaction: str | Interaction = "irt",
+        pooling: bool = True,
+        *,
+        penalty: float = 0.001,
+    ) -> None:
+        self.qmatrix, self.hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
+        self.edges = self.hierarchy.indices(self.qmatrix.attributes)
+        self.interaction = resolve(interaction, Interaction, INTERACTIONS, "interaction")
+        if not penalty >= 0:
+            raise DataError(f"penalty must be zero or more, not {penalty!r}.")
+        self.pooling, self.penalty = bool(pooling), float(penalty)
+
+    def formulas(self, device: torch.device) -> PaperFormulas:
+        return (PooledFormulas if self.pooling else PaperFormulas)(self, device)
+
+    def __repr__(self) -> str:
+        return (
+            f"HierCDF({self.qmatrix.shape[0]} items, {self.qmatrix.shape[1]} attributes, {len(self.edges)} edges, "
+            f"interaction={self.interaction.name}, {'pooled' if self.pooling else 'not pooled'})"
+        )
+
+
+class PaperFormulas(Formulas):
+    """Sites indexed by attribute or edge follow the order of :class:`Graph`."""
+
+    def __init__(self, model: HierCDF, device: torch.device) -> None:
+        self.model, self.interaction = model, model.interaction
+        (self.n_items, self.n_attributes), size = model.qmatrix.shape, model.interaction.dimension
+        self.graph = Graph(self.n_attributes, model.edges, device)
+        columns, self.needs = needed_attributes(model.qmatrix, device)
+        self.needed = torch.as_tensor(self.graph.place, device=device)[columns]
+        self.zero = self.needs.new_zeros(())
+        shared = {
+            "student_weight": self.log_normal(X.get("w", 1.0), X.get("ws", 0.5), self.n_attributes, size),
+            "student_bias": self.normal(0, 1, size),
+            "item_weight": self.normal(0, X.get("iw", 3), self.n_attributes, size),
+            "item_bias": self.normal(0, 2, size),
+            "difficulty": dist.Beta(self.zero.expand(self.needs.shape) + 2, 2.0),
+            "discrimination": dist.Beta(self.zero.expand(self.n_items) + 2, 2.0),
+        }
+        population, own = self.state_priors()
+        self.priors = whole(shared | population | dict(self.interaction.priors(self.zero)))
+        self.student_priors = whole({name: prior for name, prior in own.items() if prior.batch_shape.numel()})
+
+    def normal(self, mean: float, scale: float, *shape: int) -> Any:
+        return dist.Normal(self.zero.expand(shape) + mean, scale)
+
+    def log_normal(self, median: float, scale: float, *shape: int) -> Any:
+        return dist.LogNormal(self.zero.expand(shape) + math.log(median), scale)
+
+    def state_priors(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Priors of what students share, and of what each has."""
+        s = X.get("s", 1.0)
+        return {}, {
+            "root_logit": self.normal(0, s, self.graph.n_roots),
+            "positive_logit": self.normal(X.get("c", 1), s, self.graph.n_edges),
+            "negative_logit": self.normal(-X.get("c", 1), s, self.graph.n_edges),
+        }
+
+    def conditional_logits(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits of t (roots, B), c+ (edges, B) and c- (edges, B)."""
+        root = values["root_logit"].T.contiguous()
+        if not self.graph.n_edges:
+            return root, root[:0], root[:0]
+        return root, values["positive_logit"].T.contiguous(), values["negative_logit"].T.contiguous()
+
+    def penalty(self, values: Values) -> Tensor | None:
+        """Eq. 5, whose logarithm is the difference of the two logits."""
+        if not self.graph.n_edges:
+            return None
+        return self.model.penalty * (values["negative_logit"] - values["positive_logit"]).relu().sum(-1)
+
+    def state(self, values: Values) -> Tensor:
+        return self.graph.mastery(*self.conditional_logits(values))
+
+    def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
+        """Eq. 11-13. Only the attributes that an item needs are gathered, the rest being zeroed by q."""
+        cells = self.needed.index_select(0, item) * state.shape[1] + student[:, None]
+        mastery = state.reshape(-1).index_select(0, cells.view(-1)).view(*cells.shape, 1)
+        weight = (values["student_weight"][self.needed] * self.needs[..., None]).index_select(0, item)
+        u = ((mastery * weight).sum(1) + values["student_bias"]).tanh()
+        difficulty = (values["difficulty"] * self.needs)[..., None]
+        v = ((difficulty * values["item_weight"][self.needed]).sum(1) + values["item_bias"]).sigmoid()
+        discrimination = values["discrimination"].index_select(0, item)
+        return self.interaction.logit(values, u, v.index_select(0, item), discrimination)
+
+
+class PooledFormulas(PaperFormulas):
+    """Each logit is a population mean, a loading times general ability, and a shrunk deviation.
+
+    An attribute's loading and deviation shift c+ and c- alike, so c+ > c- holds exactly.
+    """
+
+    def state_priors(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        roots, edges, attributes = self.graph.n_roots, self.graph.n_edges, self.n_attributes
+        population = {
+            "root_mean": self.normal(X.get("rm", 0.5), X.get("ms", 0.5), roots),
+            "loading": self.log_normal(X.get("l", 1.0), 0.5),
+            "attribute_loading": self.log_normal(1.0, 0.3, attributes),
+            "deviation_scale": self.log_normal(X.get("d", 1.5), X.get("ds", 0.3)),
+            "attribute_deviation_scale": self.log_normal(1.0, 0.3, attributes),
+            "slope": self.log_normal(X.get("sl", 4.0), 1.0),
+            "item_slope": self.log_normal(1.0, X.get("is", 0.3), self.n_items),
+            "item_intercept": self.normal(0, X.get("ii", 1.5), self.n_items),
+        }
+        if edges:
+            population["negative_mean"] = self.normal(X.get("nm", -2), X.get("ms", 0.5), edges)
+            population["gap"] = self.log_normal(X.get("g", 4), X.get("gs", 0.2), edges)
+        return population, {"ability": self.normal(0, 1), "deviation": self.normal(0, 1, attributes)}
+
+    def start(self, ease: Tensor) -> Values:
+        return {"item_intercept": ease}
+
+    def conditional_logits(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
+        scale = X.get("d", 2.0) + 0 * values["attribute_deviation_scale"]
+        loading = values["loading"] * values["attribute_loading"]
+        shift = (values["deviation"].T.contiguous() * scale[:, None]).addr(loading, values["ability"])
+        root = shift[: self.graph.n_roots] + values["root_mean"][:, None]
+        if not self.graph.n_edges:
+            return root, root[:0], root[:0]
+        negative = shift.index_select(0, self.graph.child) + values["negative_mean"][:, None]
+        return root, negative + values["gap"][:, None], negative
+
+    def penalty(self, values: Values) -> None:
+        return None
+
+    def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
+        """The interaction with a slope and an intercept, measured from a student of mastery one half."""
+        everything = torch.arange(self.n_items, device=item.device)
+        halfway = super().logits(values, torch.full_like(state[:, :1], 0.5), 0 * everything, everything)
+        slope = values["slope"] * values["item_slope"] / self.interaction.dimension ** X.get("dp", 1)
+        intercept = values["item_intercept"] - slope * halfway
+        return intercept.index_select(0, item) + slope.index_select(0, item) * super().logits(values, state, student, item)

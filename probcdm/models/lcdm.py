@@ -1,0 +1,160 @@
+"""The log-linear cognitive diagnosis model: its declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from probcdm.data import QMatrix, Responses, read_hierarchy, read_qmatrix
+from probcdm.data.labels import listed, positions
+from probcdm.errors import DataError
+from probcdm.models.anchors import anchor_table, anchored_success
+from probcdm.models.base import Model, resolve
+from probcdm.models.groups import MAX_GROUPS, Lattice
+from probcdm.models.lcdm_problem import LCDMProblem
+from probcdm.models.patterns import MAX_PATTERNS, admissible, ancestry
+from probcdm.models.rules import RULES, Rule
+from probcdm.models.structures import STRUCTURES, Structure
+
+MAX_CELLS = 2**25  # patterns times items
+
+
+class LCDM(Model):
+    """A diagnostic classification model: each student has mastered each attribute or has not.
+
+    Parameters
+    ----------
+    q : QMatrix, or anything that ``read_qmatrix`` takes
+    rule : str, Rule, or a mapping or sequence of them
+        "lcdm", "dina", "dino", "acdm", "crum" or "rrum". A mapping gives rules by item, with "lcdm" for
+        the items that it leaves out; a sequence gives one for each row of the Q-matrix.
+    structure : str or Structure
+        "saturated", "independent", "loglinear" or "higher-order".
+    hierarchy : Hierarchy, optional
+        Nobody masters an attribute without its prerequisites (the HDCM).
+    monotone : bool
+        Mastering one more attribute never lowers the chance of a right answer.
+    anchors : DataFrame, optional
+        Rows of an earlier fit's ``item_parameters()``. Those items keep those values.
+
+    Raises
+    ------
+    DataError
+        If the hierarchy admits more than 65,536 patterns.
+
+    Examples
+    --------
+    >>> q = pd.DataFrame({"add": [1, 0, 1], "carry": [0, 1, 1]}, index=["a", "b", "c"])
+    >>> LCDM(q, rule={"c": "dina"}, hierarchy=[("add", "carry")])
+    LCDM(3 items, 2 attributes, rule=lcdm+dina, structure=saturated, 1 edges, monotone)
+    """
+
+    def __init__(
+        self,
+        q: Any,
+        rule: Any = "lcdm",
+        structure: str | Structure = "saturated",
+        hierarchy: Any = None,
+        monotone: bool = True,
+        *,
+        anchors: pd.DataFrame | None = None,
+    ) -> None:
+        self.qmatrix = read_qmatrix(q)
+        self.hierarchy = read_hierarchy(hierarchy)
+        self.monotone = bool(monotone)
+        self.rules = _item_rules(rule, self.qmatrix)
+        self.structure = resolve(structure, Structure, STRUCTURES, "structure")
+        self.anchors = None if anchors is None else anchor_table(anchors)
+        n_items, n_attributes = self.qmatrix.shape
+        edges = self.hierarchy.indices(self.qmatrix.attributes) if self.hierarchy.edges else np.zeros((0, 2))
+        self.above = ancestry(n_attributes, edges)
+        limit = min(MAX_PATTERNS, MAX_CELLS // n_items)
+        patterns = admissible(self.above, limit)
+        if patterns is None:
+            raise DataError(
+                f"{n_attributes} attributes give more than {limit:,} mastery patterns, too many to hold. Use "
+                "HierCDF (--model hiercdf), which lists no patterns; or give a hierarchy that rules more of "
+                "them out; or fit sets of attributes separately."
+            )
+        self.patterns = patterns
+        self.lattices = self._lattices()
+        self.fixed = self._fixed()
+
+    def _lattices(self) -> list[Lattice]:
+        known: dict[tuple[int, bytes], Lattice | None] = {}
+        lattices = []
+        for item, needs, rule in zip(self.qmatrix.items, self.qmatrix.matrix, self.rules, strict=True):
+            above = self.above[needs][:, needs]
+            key = id(rule), above.tobytes()
+            lattice = known[key] = known.get(key) or Lattice.of(above, rule.reduce)
+            if lattice is None:
+                raise DataError(
+                    f"Item {str(item)!r} needs {needs.sum()} attributes, which makes more than {MAX_GROUPS} groups "
+                    "of students to tell apart. Give it the rule 'dina' or 'dino', or fewer attributes."
+                )
+            lattices.append(lattice)
+        return lattices
+
+    def _fixed(self) -> dict[int, np.ndarray]:
+        fixed = {}
+        for item, rows in [] if self.anchors is None else self.anchors.groupby("item", sort=False):
+            (j,) = positions([item], self.qmatrix.items)
+            if j < 0:
+                raise DataError(f"The anchor item {item!r} is not in the Q-matrix. Remove it from the anchors.")
+            terms = dict(zip(rows["term"], rows["estimate"], strict=True))
+            fixed[j] = anchored_success(item, terms, self.lattices[j], self.needed(j))
+        return dict(sorted(fixed.items()))
+
+    def needed(self, item: int) -> list[str]:
+        """The names of the attributes that the item at this position needs."""
+        return [str(name) for name in self.qmatrix.attributes[self.qmatrix.matrix[item]]]
+
+    @cached_property
+    def local_groups(self) -> np.ndarray:
+        """(patterns, items): which of the item's groups each pattern falls in."""
+        known: dict[tuple[Lattice, bytes], np.ndarray] = {}
+        columns = []
+        for lattice, needs in zip(self.lattices, self.qmatrix.matrix, strict=True):
+            key = lattice, needs.tobytes()
+            if key not in known:
+                known[key] = lattice.locate(self.patterns[:, needs]).astype(np.uint8)
+            columns.append(known[key])
+        return np.stack(columns, axis=1)
+
+    def bind(self, data: Responses, device: str | torch.device = "cpu") -> LCDMProblem:
+        return LCDMProblem(self, data, torch.device(device))
+
+    def __repr__(self) -> str:
+        rules = "+".join(dict.fromkeys(rule.name for rule in self.rules))
+        edges = f", {len(self.hierarchy.edges)} edges" if self.hierarchy.edges else ""
+        return (
+            f"LCDM({self.qmatrix.shape[0]} items, {self.qmatrix.shape[1]} attributes, rule={rules}, "
+            f"structure={self.structure.name}{edges}, {'monotone' if self.monotone else 'unconstrained'})"
+        )
+
+
+def _item_rules(given: Any, q: QMatrix) -> list[Rule]:
+    """One rule for each item; equal rules are one object."""
+    if isinstance(given, Mapping | pd.Series):
+        named = dict(given)
+        found = positions(named, q.items)
+        if (found < 0).any():
+            unknown = [item for item, j in zip(named, found, strict=True) if j < 0]
+            raise DataError(f"rule names item {listed(unknown)}, which the Q-matrix lacks. Correct the name.")
+        by_position = dict(zip(found, named.values(), strict=True))
+        given = [by_position.get(j, "lcdm") for j in range(len(q.items))]
+    elif isinstance(given, str) or not isinstance(given, Sequence):
+        return [resolve(given, Rule, RULES, "rule")] * len(q.items)
+    if len(given) != len(q.items):
+        raise DataError(f"rule lists {len(given)} rules for {len(q.items)} items. Give one for each item.")
+    distinct: list[Rule] = []
+    rules = [resolve(rule, Rule, RULES, "rule") for rule in given]
+    for rule in rules:
+        if rule not in distinct:
+            distinct.append(rule)
+    return [distinct[distinct.index(rule)] for rule in rules]

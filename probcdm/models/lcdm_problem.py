@@ -1,0 +1,140 @@
+"""An LCDM bound to answers on a device: its Pyro program, and the same parts as EM asks for them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyro
+import torch
+from torch import Tensor
+
+from probcdm.data import Responses
+from probcdm.errors import DataError
+from probcdm.models.anchors import FixedPart
+from probcdm.models.evidence import Evidence
+from probcdm.models.groups import Groups
+from probcdm.models.mixture import AnswerDistribution, Mixture, factor_table
+from probcdm.models.parts import Part, Priors, Values
+from probcdm.models.patterns import distinct_rows
+from probcdm.models.structures import PatternSpace
+
+if TYPE_CHECKING:
+    from probcdm.models.lcdm import LCDM
+
+
+class LCDMProblem:
+    """See ``probcdm.inference.LatentClassProblem`` for what engines may ask of this."""
+
+    def __init__(self, model: LCDM, data: Responses, device: torch.device) -> None:
+        self.model, self.data, self.device = model, data, device
+        self.n_students = len(data)
+        self.cohort, self.cohorts = np.zeros(len(data), dtype=np.int64), pd.Index([""])
+        if data.groups is not None:
+            self.cohort, self.cohorts = pd.factorize(data.groups, sort=True)
+        self.weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
+        self._bind_rules()
+        # Patterns that fall in the same group on every item form one class.
+        first, self.classes = distinct_rows(model.local_groups)
+        self.merged = len(first) < len(self.classes)
+        if not self.merged:
+            first = self.classes = np.arange(len(first))
+        factors = factor_table(model.local_groups[first] + self.starts, sum(self.sizes), len(self.cohorts))
+        self.factors = torch.as_tensor(factors, device=device)
+        self.class_of = torch.as_tensor(self.classes, device=device)
+        self.structure = model.structure.bind(PatternSpace(model.patterns, self.classes, model.above, device))
+        if len(self.cohorts) > 1:
+            copies = self.structure.priors.items()
+            self.structure.priors = {name: one.expand([len(self.cohorts)]).to_event(1) for name, one in copies}
+        self.parts = [*self.rule_parts, self.structure]
+        self.priors: Priors = {name: prior for part in self.parts for name, prior in part.priors.items()}
+        if len(self.priors) < sum(len(part.priors) for part in self.parts):
+            raise DataError("Two parts of the model use the same parameter name. Rename one in its priors().")
+
+    def _bind_rules(self) -> None:
+        """One part for the items of each rule, and one for the anchors; their groups lie end to end."""
+        model = self.model
+        members: dict[int | None, list[int]] = {}
+        for j, rule in enumerate(model.rules):
+            members.setdefault(None if j in model.fixed else id(rule), []).append(j)
+        self.rule_parts: list[Part] = []
+        self.groups: list[Groups] = []
+        self.part_items = list(members.values())
+        self.starts = np.zeros(len(model.rules), dtype=np.int64)
+        names: list[str] = []
+        for key, items in members.items():
+            groups = Groups(model.qmatrix.matrix[items], [model.lattices[j] for j in items], self.device)
+            rule = model.rules[items[0]]
+            if key is None:
+                self.rule_parts.append(FixedPart(groups, np.concatenate(list(model.fixed.values()))))
+            else:
+                site = f"{rule.name}{names.count(rule.name) + 1}" if rule.name in names else rule.name
+                self.rule_parts.append(rule.bind(groups, model.monotone, site))
+                names.append(rule.name)
+            self.starts[items] = groups.starts + sum(map(len, self.groups))
+            self.groups.append(groups)
+        self.sizes = [len(groups) for groups in self.groups]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence.collapse(self.data.marks, self.cohort, len(self.cohorts), self.weights, self.device)
+
+    @property
+    def cost(self) -> int:
+        return len(self.evidence) * len(self.factors)
+
+    def probabilities(self, values: Values) -> tuple[Tensor, Tensor]:
+        """Each group's chance of success (..., G), and pattern proportions (..., cohorts, patterns)."""
+        shares = self.structure.probabilities(values)
+        shares = shares if len(self.cohorts) > 1 else shares.unsqueeze(-2)
+        parts = [part.probabilities(values) for part in self.rule_parts]
+        if self.model.fixed:
+            parts = [part.expand(*shares.shape[:-2], -1) for part in parts]
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0], shares
+
+    def mixture(self, success: Tensor, shares: Tensor) -> Mixture:
+        if self.merged:
+            shares = shares.new_zeros(*shares.shape[:-1], len(self.factors)).index_add(-1, self.class_of, shares)
+        return Mixture(success, shares, self.factors)
+
+    def within_class(self, shares: Tensor, mixture: Mixture) -> Tensor:
+        """(..., cohorts, patterns): each pattern's part of its class."""
+        return shares / mixture.shares[..., self.class_of].clamp(min=1e-300)
+
+    @cached_property
+    def _scores(self) -> Tensor:
+        return torch.as_tensor(self.data.to_frame().to_numpy(copy=True), device=self.device)
+
+    def program(self) -> Tensor:
+        """Sample the parameters, then observe each student's answers with the pattern summed out."""
+        values = {name: pyro.sample(name, prior) for name, prior in self.priors.items()}
+        mixture = self.mixture(*self.probabilities(values))
+        answers = AnswerDistribution(mixture, torch.as_tensor(self.cohort, device=self.device))
+        weights = torch.as_tensor(self.weights, device=self.device).clamp(min=1e-300)
+        with pyro.plate("students", self.n_students, device=self.device), pyro.poutine.scale(scale=weights):
+            return pyro.sample("answers", answers, obs=self._scores)
+
+    def expect(self, values: Values, rough: bool = False) -> tuple[Tensor, list[Tensor]]:
+        success, shares = self.probabilities(values)
+        mixture = self.mixture(success, shares)
+        log_likelihood, answers, students = mixture.expect(self.evidence, torch.float32 if rough else torch.float64)
+        if self.merged:
+            students = students[..., self.class_of] * self.within_class(shares, mixture)
+        return log_likelihood, self._by_part(answers, students)
+
+    def _by_part(self, answers: Tensor, students: Tensor) -> list[Tensor]:
+        by_rule = answers.split_with_sizes(self.sizes, -1) if len(self.sizes) > 1 else [answers]
+        return [*by_rule, students if len(self.cohorts) > 1 else students[:, 0]]
+
+    def plausible_counts(self, n: int) -> list[Tensor]:
+        share = torch.cat([groups.share for groups in self.groups])
+        rate = (0.2 + 0.6 * share).repeat(n, 1)
+        if n > 1:  # each item gets a guess and a slip, and each group a place between them
+            item = torch.cat([groups.item for groups in self.groups])
+            guess, slip = 0.05 + 0.3 * torch.rand(2, n - 1, len(share), dtype=share.dtype, device=self.device)[..., item]
+            bend = 2 * torch.randn_like(guess)
+            rate[1:] = guess + (1 - slip - guess) * (share.logit() + bend).sigmoid()
+        students = share.new_full((n, len(self.cohorts), len(self.classes)), 100 / len(self.classes))
+        return self._by_part(100 * torch.stack([rate, 1 - rate], 1), students)

@@ -1,0 +1,68 @@
+"""What the parts of an LCDM have in common once they are bound to items or patterns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor
+
+Values: TypeAlias = dict[str, Tensor]
+Priors: TypeAlias = dict[str, TorchDistribution]
+
+EDGE = 1e-10  # probabilities keep this far from 0 and 1
+TRACE = 1e-6  # maximum likelihood keeps this share of the prior, which settles 0/0 and infinite estimates
+
+
+class Part:
+    """Parameters with priors, and the probabilities that they give.
+
+    A rule's part gives each group's chance of a right answer; a structure's gives each pattern's share of
+    the population. ``counts`` are expected numbers of students: (..., 2, G) right and wrong for a rule,
+    (..., C) for a structure.
+    """
+
+    priors: Priors
+    structural = False
+    exact = False  # whether one call of `maximise` reaches the maximum
+
+    def probabilities(self, values: Values) -> Tensor:
+        raise NotImplementedError
+
+    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values | None:
+        """A short cut that raises the expected log-likelihood, or None to leave that to the engine."""
+        return None
+
+    def expected_log_likelihood(self, values: Values, counts: Tensor) -> Tensor:
+        """One number for each particle, the first dimension."""
+        p = self.probabilities(values)
+        logs = p.clamp(min=1e-300).log() if self.structural else log_chances(p)
+        return (counts * logs).flatten(1).sum(1)
+
+
+def log_chances(p: Tensor) -> Tensor:
+    """(..., 2, G): the log-probabilities of a right and of a wrong answer."""
+    return torch.stack([p, 1 - p], -2).clamp(min=EDGE).log()
+
+
+def whole(priors: Mapping[str, Any]) -> Priors:
+    """The priors, each with all its dimensions declared as one event."""
+    return {name: prior.to_event(len(prior.batch_shape)) for name, prior in priors.items()}
+
+
+class DeclaredPart(Part):
+    """A user's part: its formula is written for one set of values, and mapped over any batch."""
+
+    def __init__(self, priors: Mapping[str, Any], formula: Callable[[Values], Tensor], structural: bool) -> None:
+        self.priors, self.formula, self.structural = whole(priors), formula, structural
+        self.shapes = {name: prior.event_shape for name, prior in self.priors.items()}
+
+    def probabilities(self, values: Values) -> Tensor:
+        name, shape = next(iter(self.shapes.items()))
+        batch = values[name].shape[: values[name].ndim - len(shape)]
+        flat = {name: values[name].double().reshape(-1, *shape) for name, shape in self.shapes.items()}
+        if batch.numel() == 1:
+            return self.formula({name: value[0] for name, value in flat.items()}).view(*batch, -1)
+        return torch.vmap(self.formula)(flat).view(*batch, -1)

@@ -1,0 +1,47 @@
+"""Attribute patterns that a hierarchy admits, generated without visiting the others."""
+
+from __future__ import annotations
+
+import networkx as nx
+import numpy as np
+
+MAX_PATTERNS = 2**16
+
+
+def ancestry(n_attributes: int, edges: np.ndarray) -> np.ndarray:
+    """Booleans (K, K): entry [k, j] says that j is a direct or indirect prerequisite of k."""
+    above = np.zeros((n_attributes, n_attributes), dtype=bool)
+    if len(edges):
+        graph = nx.DiGraph(edges.tolist())
+        for child in nx.topological_sort(graph):
+            parents = list(graph.predecessors(child))
+            above[child] = above[parents].any(axis=0)
+            above[child, parents] = True
+    return above
+
+
+def admissible(above: np.ndarray, limit: int = MAX_PATTERNS) -> np.ndarray | None:
+    """Patterns (C, K) that master no attribute without its prerequisites; None if over ``limit``."""
+    patterns = np.zeros((1, len(above)), dtype=bool)
+    for k in np.argsort(above.sum(axis=1), kind="stable"):  # prerequisites come first
+        ready = patterns[:, above[k]].all(axis=1)
+        if len(patterns) + ready.sum() > limit:
+            return None
+        grown = patterns[ready]
+        grown[:, k] = True
+        patterns = np.concatenate([patterns, grown])
+    return patterns[np.lexsort(patterns.T[::-1])]
+
+
+def pattern_names(patterns: np.ndarray) -> list[str]:
+    """Strings such as "101"."""
+    digits = np.ascontiguousarray(patterns + np.uint8(ord("0")), dtype=np.uint8)
+    return digits.view(f"S{patterns.shape[1]}").ravel().astype(str).tolist()
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The position of one copy of each distinct row, and for each row the number of its copy."""
+    rows = np.ascontiguousarray(rows)
+    keys = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first, inverse
