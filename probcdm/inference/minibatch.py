@@ -5,20 +5,43 @@ from __future__ import annotations
 import math
 
 import torch
+from torch import Tensor
 
 from probcdm.inference.protocols import Estimate, StudentProblem
 from probcdm.inference.runtime import progress_bar
 from probcdm.inference.space import Unconstrained, log_prior
-from probcdm.inference.students import Students, program_priors
+from probcdm.inference.students import CorrelatedNormals, Points, Students, program_priors
 from probcdm.inference.tracing import centre
-import os, json
-X = json.loads(os.environ.get("X", "{}"))
 
 MIN_STEPS = 20  # in one round, which is a whole number of passes over the students
 SLOWDOWNS = 3
 SLOWDOWN = 0.4
+SETTLING_RATES = [0.4, 0.3, 0.25]
 
 
+class _Adam:
+    """Adam on one vector, without the second that importing ``torch.optim``'s compiler hooks takes."""
+
+    def __init__(self, z: Tensor) -> None:
+        self.z, self.momentum, self.variance, self.steps = z, torch.zeros_like(z), torch.zeros_like(z), 0
+
+    def ascend(self, gradient: Tensor, rate: float) -> None:
+        self.steps += 1
+        self.momentum.lerp_(gradient, 0.1)
+        self.variance.lerp_(gradient * gradient, 0.01)
+        size = rate * (1 - 0.99**self.steps) ** 0.5 / (1 - 0.9**self.steps)
+        self.z.addcdiv_(self.momentum, self.variance.sqrt().add_(1e-8), value=size)
+
+
+def _levelled(history: list[float], tolerance: float) -> bool:
+    """Whether the last round changed little, or turned back so that only noise is left."""
+    if len(history) < 4:
+        return False
+    before, now = history[-2] - history[-3], history[-1] - history[-2]
+    return abs(now) < tolerance * abs(history[-1]) or before * now < 0
+
+
+@torch.no_grad()
 def fit_in_batches(
     problem: StudentProblem,
     prior: bool,
@@ -32,44 +55,46 @@ def fit_in_batches(
 ) -> Estimate:
     """Shared parameters move by Adam, and students' own by :class:`Students`.
 
-    When a round gains less than ``tolerance`` of the objective, both slow down; the stop comes when that
-    happens once more than they may slow.
+    Each time the objective levels off, both slow down; the fourth time is the stop.
     """
     priors, own = program_priors(problem)
-    students, space = Students(problem, own, uncertain, prior), Unconstrained(priors)
-    start = problem.start()
+    space, start = Unconstrained(priors), problem.start()
     start |= {name: centre(one) for name, one in priors.items() if name not in start}
     z = space.point({name: value[None] for name, value in start.items()})[0].requires_grad_()
-    momentum, variance = torch.zeros_like(z), torch.zeros_like(z)
-    n = problem.n_students
-    n_batches = math.ceil(n / batch_size)
-    passes, pairs = math.ceil(MIN_STEPS / n_batches), max(1, min(8, batch_size // n))
+    adam, n = _Adam(z), problem.n_students
+    n_batches = max(math.ceil(n / batch_size), 1)
+    passes, pairs = math.ceil(MIN_STEPS / n_batches), max(1, min(4, batch_size // n))
+    students = Students(problem, own, lambda zeros: CorrelatedNormals(zeros, pairs) if uncertain else Points(zeros, prior))
+
+    def step(rows: Tensor, pace: float) -> Tensor:
+        with torch.enable_grad():
+            shared = space.values(z)
+            leaves = {name: value.detach().requires_grad_() for name, value in shared.items()}
+            fit = students.step(rows, leaves, (0.4 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches)
+            belief = log_prior(priors, shared) * (len(rows) / n) if prior else 0 * z.sum()
+            seen = [(shared[name] * leaf.grad).sum() for name, leaf in leaves.items() if leaf.grad is not None]
+            (gradient,) = torch.autograd.grad(torch.stack(seen).sum() + belief, z)
+        adam.ascend(gradient, learning_rate * pace)
+        return (fit + belief).double()
+
+    def batches() -> tuple[Tensor, ...]:
+        return torch.randperm(n, device=problem.device).tensor_split(n_batches)
+
     history: list[float] = []
-    slowdowns = steps = 0
+    slowdowns = 0
     with progress_bar(label) as bar:
         while slowdowns <= SLOWDOWNS and len(history) < max_rounds:
-            pace, total = SLOWDOWN**slowdowns, z.new_zeros((), dtype=torch.float64)
-            for _ in range(passes):
-                for rows in torch.randperm(n, device=problem.device).tensor_split(n_batches):
-                    with torch.enable_grad():
-                        shared = space.values(z)
-                        leaves = {name: value.detach().requires_grad_() for name, value in shared.items()}
-                        total += students.step(rows, leaves, X.get("rate", 0.5) * pace**0.5, pairs)
-                        belief = log_prior(priors, shared) * (len(rows) / n) if prior else 0 * z.sum()
-                        seen = sum((shared[name] * leaf.grad).sum() for name, leaf in leaves.items() if leaf.grad is not None)
-                        (gradient,) = torch.autograd.grad(belief + seen, z)
-                    steps += 1
-                    momentum.lerp_(gradient, 0.1)
-                    variance.lerp_(gradient * gradient, 0.01)
-                    size = learning_rate * pace * (1 - 0.99**steps) ** 0.5 / (1 - 0.9**steps)
-                    z.data.addcdiv_(momentum, variance.sqrt().add_(1e-8), value=size)
-                    total += belief.detach()
-                    bar.update()
-            history.append(total.item() / passes)
+            history.append(float(sum(step(rows, SLOWDOWN**slowdowns) for _ in range(passes) for rows in batches())) / passes)
             if not math.isfinite(history[-1]):
                 raise FloatingPointError(f"{label} met a value that is not finite. Lower its learning_rate.")
-            slowdowns += len(history) > 1 and history[-1] - history[-2] < tolerance * abs(history[-1])
+            slowdowns += _levelled(history, tolerance)
+            bar.update()
+        shared = space.values(z.detach())
+        students.tables = {name: table.settled() for name, table in students.tables.items()}
+        for rate in SETTLING_RATES * uncertain:
+            for rows in batches():
+                students.step(rows, shared, rate, 0)
     means, spread = students.result()
-    draws = {name: value[None] for name, value in space.values(z.detach()).items()} | means
+    draws = {name: value[None].clone() for name, value in shared.items()} | means
     info = {"passes": passes * len(history), "advice": "Raise the engine's max_rounds, and keep the prior on."}
     return Estimate(draws, slowdowns > SLOWDOWNS, label, spread, history=history, info=info)

@@ -1,9 +1,11 @@
-"""Each student's own parameters: a point or independent normals, updated a batch of students at a time."""
+"""Each student's own parameters, updated a batch of students at a time.
+
+All tables are in units of the prior, which is then standard normal, and have a row for each student.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,19 +15,110 @@ from torch.distributions import Independent, Normal
 from probcdm.inference.protocols import StudentProblem, Unsuited, Values
 from probcdm.inference.tracing import is_per_student, latent_sites, sample_sites, site_log_prob
 
+LANGEVIN_STEP = 0.2
 
-@dataclass
-class _Site:
-    """A site in units of its prior, which is then standard normal. Tables have a row for each student."""
 
-    loc: Tensor
-    scale: Tensor
-    standard: bool
-    mean: Tensor
-    precision: Tensor | None
+class Points:
+    """One value of each parameter. It follows the gradient, more slowly where that is steep."""
 
-    def declared(self, z: Tensor) -> Tensor:
-        return z if self.standard else self.loc.addcmul(z, self.scale)
+    copies = 1  # of each student in one run of the program
+
+    def __init__(self, zeros: Tensor, prior: bool) -> None:
+        self.mean, self.prior = zeros, float(prior)
+
+    def propose(self, rows: Tensor) -> Tensor:
+        """(copies * rows, ...) where to evaluate the likelihood."""
+        self.held = self.mean.index_select(0, rows)
+        return self.held
+
+    def update(self, rows: Tensor, gradient: Tensor, rate: float, visit: int) -> None:
+        """Move, given the gradient there of the log-likelihood averaged over copies."""
+        steepness = gradient.abs().add_(1)
+        self.mean.index_copy_(0, rows, self.held.addcdiv(gradient.sub_(self.held, alpha=self.prior), steepness, value=rate))
+
+    def cost(self) -> Tensor:
+        """What the prior charges for the means last proposed from."""
+        flat = self.held.view(-1)
+        return flat.dot(flat) * (self.prior / 2)
+
+    def spread(self) -> Tensor | None:
+        return None
+
+    def settled(self) -> Points:
+        """The table to finish with, once the shared parameters are fixed."""
+        return self
+
+
+class Normals(Points):
+    """Independent normals that follow natural gradients of the ELBO, from draws mirrored about the mean.
+
+    The sum of a pair's gradients moves the mean by a damped Newton step. Their difference gives the
+    curvature, by Stein's identity. A parameter that no answer touches stays exactly at its prior.
+    """
+
+    def __init__(self, zeros: Tensor, pairs: int, noise: Callable[..., Tensor] = torch.randn) -> None:
+        super().__init__(zeros, True)
+        self.pairs, self.copies, self.noise = pairs, 2 * pairs, noise
+        self.precision = torch.ones_like(zeros)
+
+    def propose(self, rows: Tensor) -> Tensor:
+        mean, self.held_precision = super().propose(rows), self.precision.index_select(0, rows)
+        normal = self.noise(self.pairs, *mean.shape, dtype=mean.dtype, device=mean.device)
+        self.kick = self._kick(rows, normal)
+        both = mean.new_empty(2, *self.kick.shape)
+        torch.add(mean, self.kick, out=both[0])
+        torch.sub(mean, self.kick, out=both[1])
+        return both.flatten(0, 2)
+
+    def _kick(self, rows: Tensor, normal: Tensor) -> Tensor:
+        unit = normal / normal.square().mean(0).add_(1e-12).sqrt_()  # a variance of exactly one steadies the curvature
+        return unit * self.held_precision.rsqrt()
+
+    def _curve(self, rows: Tensor, push: Tensor, rate: float, visit: int) -> None:
+        """Update the precision, given the likelihood's curvature times the kick."""
+        precision = self.held_precision
+        precision.lerp_(push.mul_(self.kick).mean(0).mul_(precision).add_(1), rate).clamp_min_(0.7)
+
+    def update(self, rows: Tensor, gradient: Tensor, rate: float, visit: int) -> None:
+        up, down = gradient.view(2, *self.kick.shape)
+        self._curve(rows, (down - up).mul_(self.pairs), rate, visit)
+        move = up.add_(down).sum(0).sub_(self.held).div_(self.held_precision).mul_(rate).clamp_(-1, 1)
+        self.mean.index_copy_(0, rows, move.add_(self.held))
+        self.precision.index_copy_(0, rows, self.held_precision)
+
+    def spread(self) -> Tensor:
+        return self.precision.rsqrt_()
+
+
+class CorrelatedNormals(Normals):
+    """A normal with full covariance, which is never stored.
+
+    Independent normals would charge the model for every correlation between a student's parameters, and
+    so shrink the population's spread until only general ability is left. Here each student keeps their
+    kick, and it takes one Langevin step (Leimkuhler and Matthews's, exact for a normal) at each visit, so
+    that its covariance is the inverse of the whole curvature.
+    """
+
+    def __init__(self, zeros: Tensor, pairs: int) -> None:
+        super().__init__(zeros, pairs)
+        self.drift = zeros.new_empty(pairs, *zeros.shape).normal_(0, 0.3)
+
+    def _kick(self, rows: Tensor, normal: Tensor) -> Tensor:
+        self.fresh = normal.mul_(self.held_precision.mul(2 / LANGEVIN_STEP).rsqrt_())
+        return self.drift.index_select(1, rows).add_(self.fresh)
+
+    def _curve(self, rows: Tensor, push: Tensor, rate: float, visit: int) -> None:
+        force = push + self.kick
+        curvature = push.mul_(force).mean(0).add_(1)
+        pull = force.div_(self.held_precision).mul_(LANGEVIN_STEP).clamp_(-1, 1)
+        self.drift.index_copy_(1, rows, self.fresh.add_(self.kick).sub_(pull))
+        self.held_precision.lerp_(curvature, max(0.03, 1 / (visit + 2))).clamp_min_(1)
+
+    def settled(self) -> Normals:
+        """Independent normals, which can be stored and which new students get too."""
+        table = Normals(self.mean[:0], self.pairs)
+        table.mean, table.precision = self.mean, self.precision
+        return table
 
 
 def _normal(name: str, prior: Any) -> tuple[Tensor, Tensor]:
@@ -44,95 +137,68 @@ def program_priors(problem: StudentProblem) -> tuple[dict[str, Any], dict[str, A
 
 
 class Students:
-    """Estimates of every student's parameters. Only a batch's rows are read and written.
+    """A table for each per-student site of a program. A step reads and writes only its batch's rows."""
 
-    With ``uncertain``, each parameter has a normal approximation that moves by natural gradients of the
-    ELBO: toward a Newton step whose curvature is estimated by Stein's identity from mirrored draws. The
-    prior's share of that is exact, so a parameter that no answer touches stays exactly at its prior.
-    Otherwise each is a point that moves along the gradient, slowed where that is steep.
-    """
+    def __init__(self, problem: StudentProblem, priors: dict[str, Any], table: Callable[[Tensor], Points]) -> None:
+        self.problem = problem
+        self.units = {name: _normal(name, prior) for name, prior in priors.items()}
+        self.standard = {name: bool(((loc == 0) & (scale == 1)).all()) for name, (loc, scale) in self.units.items()}
+        self.tables = {name: table(loc.new_zeros(problem.n_students, *loc.shape)) for name, (loc, _) in self.units.items()}
+        self.copies = next(iter(self.tables.values())).copies
 
-    def __init__(self, problem: StudentProblem, priors: dict[str, Any], uncertain: bool, prior: bool) -> None:
-        self.problem, self.uncertain, self.prior = problem, uncertain, prior
-        self.sites = {}
-        for name, one in priors.items():
-            loc, scale = _normal(name, one)
-            mean = loc.new_zeros(problem.n_students, *loc.shape)
-            standard = bool((loc == 0).all() and (scale == 1).all())
-            self.sites[name] = _Site(loc, scale, standard, mean, torch.ones_like(mean) if uncertain else None)
-
-    def step(
-        self, rows: Tensor, shared: Values, rate: float, pairs: int, noise: Callable[..., Tensor] = torch.randn
-    ) -> Tensor:
-        """Update these students; gradients of their log-likelihood gather on ``shared``. Returns their objective."""
-        copies = 2 * pairs if self.uncertain else 1
-        state, values = {}, dict(shared)
-        for name, site in self.sites.items():
-            mean = site.mean.index_select(0, rows)
-            if site.precision is None:
-                z, precision, kick = mean, None, None
-            else:
-                precision = site.precision.index_select(0, rows)
-                kick = noise(pairs, *mean.shape, dtype=mean.dtype, device=mean.device) * precision.rsqrt()
-                z = torch.cat([mean + kick, mean - kick]).flatten(0, 1)
-            values[name] = site.declared(z).detach().requires_grad_()
-            state[name] = mean, precision, kick
+    @torch.no_grad()
+    def step(self, rows: Tensor, shared: Values, rate: float, visit: int) -> Tensor:
+        """Update these students and return their objective. Likelihood gradients gather on ``shared``."""
+        values = dict(shared)
+        for name, table in self.tables.items():
+            z, (loc, scale) = table.propose(rows), self.units[name]
+            values[name] = (z if self.standard[name] else loc.addcmul(z, scale)).detach().requires_grad_()
         with torch.enable_grad():
-            sites = sample_sites(self.problem.batch, values, rows.repeat(copies))
-            fit = sum(site_log_prob(site) for name, site in sites.items() if name not in values)
-            assert isinstance(fit, Tensor)
-            (fit / copies).backward()
-        objective = fit.detach() / copies
-        for name, site in self.sites.items():
+            sites = sample_sites(self.problem.batch, values, rows.repeat(self.copies))
+            fit = torch.stack([site_log_prob(site) for name, site in sites.items() if name not in values]).sum()
+            (fit / self.copies).backward()
+        objective = fit.detach() / self.copies
+        for name, table in self.tables.items():
             gradient = values[name].grad
             assert gradient is not None
-            objective -= self._move(site, rows, gradient if site.standard else gradient.mul_(site.scale), rate, *state[name])
+            objective -= table.cost()
+            table.update(rows, gradient if self.standard[name] else gradient.mul_(self.units[name][1]), rate, visit)
         return objective
 
-    def _move(
-        self, site: _Site, rows: Tensor, gradient: Tensor, rate: float, mean: Tensor, precision: Any, kick: Any
-    ) -> Tensor:
-        """Write the rows' new values, and return what the old ones cost against the prior."""
-        flat = mean.view(-1)
-        cost = flat.dot(flat) / 2 * self.prior
-        if site.precision is None:
-            steepness = 1 + gradient.abs()
-            site.mean.index_copy_(0, rows, mean.addcdiv(gradient - mean if self.prior else gradient, steepness, value=rate))
-            return cost
-        cost += (precision.reciprocal().add_(precision.log()).sum() - len(flat)) / 2
-        up, down = gradient.view(2, *kick.shape)
-        curvature = (down - up).mul_(kick).sum(0).mul_(precision).add_(1)
-        precision.lerp_(curvature, rate).clamp_min_(0.5)
-        move = (up + down).sum(0).sub_(mean).div_(precision).mul_(rate).clamp_(-1, 1)
-        site.mean.index_copy_(0, rows, move.add_(mean))
-        site.precision.index_copy_(0, rows, precision)
-        return cost
-
     def result(self) -> tuple[Values, Values]:
-        """Means with a leading dimension of one draw, and standard deviations if there are any. Call it once."""
-        spread = {n: s.precision.rsqrt_().mul_(s.scale) for n, s in self.sites.items() if s.precision is not None}
-        return {name: site.mean.mul_(site.scale).add_(site.loc)[None] for name, site in self.sites.items()}, spread
+        """Means as one draw, and any standard deviations, in declared units. It uses up the tables."""
+        means, spread = {}, {}
+        for name, table in self.tables.items():
+            (loc, scale), own = self.units[name], table.spread()
+            means[name] = table.mean.mul_(scale).add_(loc)[None]
+            if own is not None:
+                spread[name] = own.mul_(scale)
+        return means, spread
 
 
-SCORING_RATES = [0.6] * 8 + [1 / n for n in range(2, 10)]
+SCORING_RATES = [0.5] * 10 + [1 / n for n in range(3, 9)]
 SCORING_PAIRS = 2
 SCORING_BATCH = 128
 
 
+@torch.no_grad()
 def score_students(problem: StudentProblem, shared: Values, uncertain: bool, prior: bool) -> tuple[Values, Values]:
     """Estimate students' parameters with the shared ones fixed.
 
     Every student meets the same draws, so nobody's result depends on who else is scored.
     """
-    students = Students(problem, program_priors(problem)[1], uncertain, prior)
     generator = torch.Generator(problem.device)
 
     def common(pairs: int, _: int, *shape: int, **options: Any) -> Tensor:
-        draws = torch.randn(pairs, 1, *shape, generator=generator, **options)
-        return draws
+        return torch.randn(pairs, 1, *shape, generator=generator, **options)
 
+    students = Students(
+        problem,
+        program_priors(problem)[1],
+        lambda zeros: Normals(zeros, SCORING_PAIRS, common) if uncertain else Points(zeros, prior),
+    )
     for rows in torch.arange(problem.n_students, device=problem.device).split(SCORING_BATCH):
         generator.manual_seed(0)
-        for rate in SCORING_RATES:
-            students.step(rows, shared, rate, SCORING_PAIRS, common)
+        for visit, rate in enumerate(SCORING_RATES):
+            students.step(rows, shared, rate, visit)
     return students.result()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import pyro.distributions as dist
@@ -18,8 +17,6 @@ from probcdm.models.parts import Values, whole
 from probcdm.models.propagation import Graph
 from probcdm.models.student_problem import Formulas, StudentProblem, needed_attributes
 
-import os, json
-X = json.loads(os.environ.get("X", "{}"))
 
 
 class StudentModel(Model):
@@ -89,10 +86,13 @@ class PaperFormulas(Formulas):
         columns, self.needs = needed_attributes(model.qmatrix, device)
         self.needed = torch.as_tensor(self.graph.place, device=device)[columns]
         self.zero = self.needs.new_zeros(())
+        # Unbounded, W_S would grow until each student's free parameters had memorised their answers.
+        shape, most = (4, 2.0) if model.pooling else (2, 4 / size)
+        shapes = self.zero.expand(self.n_attributes, size) + shape
         shared = {
-            "student_weight": self.log_normal(X.get("w", 1.0), X.get("ws", 0.5), self.n_attributes, size),
+            "student_weight": dist.AffineBeta(shapes, shapes, self.zero, self.zero + most),
             "student_bias": self.normal(0, 1, size),
-            "item_weight": self.normal(0, X.get("iw", 3), self.n_attributes, size),
+            "item_weight": self.normal(0, 3, self.n_attributes, size),
             "item_bias": self.normal(0, 2, size),
             "difficulty": dist.Beta(self.zero.expand(self.needs.shape) + 2, 2.0),
             "discrimination": dist.Beta(self.zero.expand(self.n_items) + 2, 2.0),
@@ -109,11 +109,10 @@ class PaperFormulas(Formulas):
 
     def state_priors(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Priors of what students share, and of what each has."""
-        s = X.get("s", 1.0)
         return {}, {
-            "root_logit": self.normal(0, s, self.graph.n_roots),
-            "positive_logit": self.normal(X.get("c", 1), s, self.graph.n_edges),
-            "negative_logit": self.normal(-X.get("c", 1), s, self.graph.n_edges),
+            "root_logit": self.normal(0, 1, self.graph.n_roots),
+            "positive_logit": self.normal(1, 1, self.graph.n_edges),
+            "negative_logit": self.normal(-1, 1, self.graph.n_edges),
         }
 
     def conditional_logits(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
@@ -152,28 +151,25 @@ class PooledFormulas(PaperFormulas):
 
     def state_priors(self) -> tuple[dict[str, Any], dict[str, Any]]:
         roots, edges, attributes = self.graph.n_roots, self.graph.n_edges, self.n_attributes
+        # The loadings' prior sets the scale of mastery: larger ones would push it to 0 and 1 down a long chain.
         population = {
-            "root_mean": self.normal(X.get("rm", 0.5), X.get("ms", 0.5), roots),
-            "loading": self.log_normal(X.get("l", 1.0), 0.5),
-            "attribute_loading": self.log_normal(1.0, 0.3, attributes),
-            "deviation_scale": self.log_normal(X.get("d", 1.5), X.get("ds", 0.3)),
-            "attribute_deviation_scale": self.log_normal(1.0, 0.3, attributes),
-            "slope": self.log_normal(X.get("sl", 4.0), 1.0),
-            "item_slope": self.log_normal(1.0, X.get("is", 0.3), self.n_items),
-            "item_intercept": self.normal(0, X.get("ii", 1.5), self.n_items),
+            "root_mean": self.normal(0.5, 1, roots),
+            "loading": self.log_normal(0.45, 0.3, attributes),
+            "deviation_scale": self.log_normal(1, 0.3),
+            "slope": self.log_normal(6, 1),
+            "item_slope": self.log_normal(1, 0.4, self.n_items),
+            "item_intercept": self.normal(0, 1.5, self.n_items),
         }
         if edges:
-            population["negative_mean"] = self.normal(X.get("nm", -2), X.get("ms", 0.5), edges)
-            population["gap"] = self.log_normal(X.get("g", 4), X.get("gs", 0.2), edges)
+            population |= {"negative_mean": self.normal(-2.5, 1, edges), "gap": self.log_normal(5, 0.3, edges)}
         return population, {"ability": self.normal(0, 1), "deviation": self.normal(0, 1, attributes)}
 
     def start(self, ease: Tensor) -> Values:
         return {"item_intercept": ease}
 
     def conditional_logits(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
-        scale = X.get("d", 2.0) + 0 * values["attribute_deviation_scale"]
-        loading = values["loading"] * values["attribute_loading"]
-        shift = (values["deviation"].T.contiguous() * scale[:, None]).addr(loading, values["ability"])
+        own = values["deviation"].T.contiguous() * values["deviation_scale"]
+        shift = own.addr_(values["loading"], values["ability"])
         root = shift[: self.graph.n_roots] + values["root_mean"][:, None]
         if not self.graph.n_edges:
             return root, root[:0], root[:0]
@@ -184,9 +180,16 @@ class PooledFormulas(PaperFormulas):
         return None
 
     def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
-        """The interaction with a slope and an intercept, measured from a student of mastery one half."""
+        """The interaction, rescaled: its rise from no mastery to full is the slope, its midpoint the intercept."""
+        levels = torch.arange(3, device=item.device)
+        marks = torch.cat([(levels / 2).expand(self.n_attributes, -1), state], 1)
         everything = torch.arange(self.n_items, device=item.device)
-        halfway = super().logits(values, torch.full_like(state[:, :1], 0.5), 0 * everything, everything)
-        slope = values["slope"] * values["item_slope"] / self.interaction.dimension ** X.get("dp", 1)
-        intercept = values["item_intercept"] - slope * halfway
-        return intercept.index_select(0, item) + slope.index_select(0, item) * super().logits(values, state, student, item)
+        plain = super().logits(
+            values,
+            marks,
+            torch.cat([levels.repeat_interleave(self.n_items), student + 3]),
+            torch.cat([everything.repeat(3), item]),
+        )
+        none, half, full, own = plain.split([self.n_items] * 3 + [len(item)])
+        slope = values["slope"] * values["item_slope"] / (full - none + 1e-3)
+        return (values["item_intercept"] - slope * half).index_select(0, item) + slope.index_select(0, item) * own

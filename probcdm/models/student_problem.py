@@ -30,7 +30,6 @@ class Formulas:
 
     priors: Priors  # shared by all students
     student_priors: Priors  # of one student
-    draws = 1  # how many draws of a student's parameters to take when they are uncertain
 
     def start(self, ease: Tensor) -> Values:
         """Starting values that differ from the priors' centres, given the logit of each item's mean score."""
