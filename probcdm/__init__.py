@@ -12,6 +12,7 @@ _HOMES = {
     "probcdm.data": ["Hierarchy", "QMatrix", "Responses", "read_hierarchy", "read_qmatrix", "read_responses"],
     "probcdm.models": ["LCDM", "Baseline", "HierCDF"],
     "probcdm.result": ["Fit", "fit", "load", "simulate"],
+    "probcdm.parallel": ["study"],
 }
 _MODULES = {"datasets": "probcdm.data.datasets"} | {
     name: f"probcdm.{name}" for name in ("evaluation", "inference", "models", "reporting")
@@ -22,8 +23,17 @@ __all__ += [*_MODULES, *(name for names in _HOMES.values() for name in names)]
 
 if TYPE_CHECKING:
     from probcdm import evaluation, inference, models, reporting
-    from probcdm.data import Hierarchy, QMatrix, Responses, datasets, read_hierarchy, read_qmatrix, read_responses
+    from probcdm.data import (
+        Hierarchy,
+        QMatrix,
+        Responses,
+        datasets,
+        read_hierarchy,
+        read_qmatrix,
+        read_responses,
+    )
     from probcdm.models import LCDM, Baseline, HierCDF
+    from probcdm.parallel import study
     from probcdm.result import Fit, fit, load, simulate
 
 

@@ -152,6 +152,4 @@ def _from_adjacency(table: Table) -> Hierarchy:
             f"{table.source} has the header {listed(column.name for column in table.columns)}, which does not "
             "say which column is the prerequisite. Start the file with the header parent,child."
         )
-    return Hierarchy(
-        (parent, column.name) for column in columns for parent in rows.cells()[column.marks() == RIGHT]
-    )
+    return Hierarchy((parent, column.name) for column in columns for parent in rows.cells()[column.marks() == RIGHT])

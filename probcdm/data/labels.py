@@ -33,10 +33,10 @@ def as_labels(values: Iterable[Any]) -> pd.Index:
 
 def positions(labels: Iterable[Any], among: pd.Index) -> np.ndarray:
     """Where each label stands in ``among``, or -1."""
-    labels = as_labels(labels)
-    if labels.dtype != among.dtype:
-        labels, among = labels.astype(str), among.astype(str)
-    return among.get_indexer(labels)
+    index = as_labels(labels)
+    if index.dtype != among.dtype:
+        index, among = index.astype(str), among.astype(str)
+    return among.get_indexer(index)
 
 
 def listed(labels: Iterable[Any], limit: int = 5) -> str:

@@ -46,11 +46,7 @@ class QMatrix:
 
 
 def read_qmatrix(
-    source: Source | QMatrix,
-    *,
-    item: str | None = None,
-    attribute: str | None = None,
-    sheet: str | None = None,
+    source: Source | QMatrix, *, item: str | None = None, attribute: str | None = None, sheet: str | None = None
 ) -> QMatrix:
     """Read a Q-matrix.
 
@@ -123,7 +119,7 @@ def _from_long(table: Table, items: Column, attributes: Column, others: list[Col
 
 
 def _checked(table: Table, items: Column, attributes: pd.Index, matrix: np.ndarray) -> QMatrix:
-    unused = ~matrix.any(axis=1)
+    unused = matrix.sum(axis=1) == 0
     if unused.any():
         row = table.row_numbers[unused[items.codes].argmax()]
         raise DataError(

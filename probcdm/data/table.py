@@ -111,9 +111,7 @@ class Table:
             if str(column.name) == as_text(name):
                 return column
         names = [column.name for column in self.columns]
-        raise DataError(
-            f"{self.source} has no column {str(name)!r}; it has {listed(names)}.{suggestion(name, names)}"
-        )
+        raise DataError(f"{self.source} has no column {str(name)!r}; it has {listed(names)}.{suggestion(name, names)}")
 
     def place(self, column: Column, row: Any) -> str:
         """Where a cell is, for a message."""
@@ -130,8 +128,7 @@ class Table:
             row = pd.Index(column.codes).duplicated().argmax()
             first = self.row_numbers[(column.codes == column.codes[row]).argmax()]
             raise DataError(
-                f"{self.place(column, row)}: {what} {str(column.cells()[row])!r} is also in row {first}. "
-                + remedy
+                f"{self.place(column, row)}: {what} {str(column.cells()[row])!r} is also in row {first}. " + remedy
             )
 
     def label_column(self) -> Column | None:

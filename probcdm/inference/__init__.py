@@ -1,1 +1,17 @@
-"""x"""
+"""Engines. Each sees a problem through the protocols here, and never a concrete model."""
+
+from typing import Any
+
+from probcdm.inference.em import EM
+from probcdm.inference.map import MAP
+from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited
+from probcdm.inference.pso import PSOEM
+from probcdm.inference.published import PublishedPSOEM
+from probcdm.inference.svi import SVI
+
+ENGINES: dict[str, Any] = {"em": EM, "pso-em": PSOEM, "map": MAP, "svi": SVI}
+
+__all__ = [
+    "EM", "ENGINES", "MAP", "PSOEM", "SVI", "Engine", "Estimate", "LatentClassProblem", "Problem",
+    "PublishedPSOEM", "StudentProblem", "Unsuited",
+]  # fmt: skip

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from probcdm.inference.em_step import EMStep
-from probcdm.inference.protocols import Estimate
+from probcdm.inference.em_step import EMStep, needs_e_step
+from probcdm.inference.protocols import Estimate, Values
 from probcdm.inference.runtime import progress_bar
 
 WINDOW = 4  # cycles that the stopping rule looks back over
@@ -91,17 +91,23 @@ class EM:
         Stop when four cycles (twelve steps) have gained less than this each. Above 3,000 students it grows
         with the square root of their number.
     max_steps : int
+    start : dict of Tensor, optional
+        Draws to start from instead, such as an earlier fit's ``estimate.draws``.
     """
 
     starts: int = 1
     tolerance: float = 1e-3
     max_steps: int = 5000
+    start: Values | None = field(default=None, repr=False, compare=False)
+
+    refusal = staticmethod(needs_e_step)
 
     @torch.no_grad()
     def run(self, problem: Any, prior: bool) -> Estimate:
         step = EMStep(problem, prior)
+        x = step.starts(self.starts) if self.start is None else step.space.point(self.start)
         with progress_bar("EM") as bar:
-            found = climb(step, step.starts(self.starts), self.max_steps, self.tolerance, tick=bar.update)
+            found = climb(step, x, self.max_steps, self.tolerance, tick=bar.update)
         best = int(found.objective.argmax())
         return Estimate(
             step.space.result(found.x[best : best + 1]),

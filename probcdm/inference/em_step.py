@@ -29,12 +29,32 @@ def m_step(part: Part, values: Values, counts: Tensor, prior: bool) -> Values:
     return numerical_m_step(part, values, counts, prior) if found is None else found
 
 
+def fitted_to(problem: LatentClassProblem, counts: list[Tensor]) -> Values:
+    """Values that explain each part's counts, from no earlier values."""
+    values: Values = {}
+    for part, table in zip(problem.parts, counts, strict=True):
+        if part.exact:
+            own = {name: table.new_full((len(table), *p.shape()), 0.5) for name, p in part.priors.items()}
+        else:
+            space = Unconstrained(part.priors)
+            own = space.values(table.new_zeros(len(table), space.size))
+        for _ in range(1 if part.exact else 4):
+            own = m_step(part, own, table, True)
+        values |= own
+    return values
+
+
+def needs_e_step(problem: Any, prior: bool) -> str | None:
+    """The refusal of every engine that is built on EM."""
+    return None if hasattr(problem, "expect") else "it needs an E-step, which this model does not have"
+
+
 class EMStep:
     """The EM map of a problem, on points of its search space."""
 
     def __init__(self, problem: Any, prior: bool) -> None:
-        if not hasattr(problem, "expect"):
-            raise Unsuited("it needs an E-step, which this model does not have")
+        if reason := needs_e_step(problem, prior):
+            raise Unsuited(reason)
         self.problem: LatentClassProblem = problem
         self.prior, self.space = prior, Search(problem.priors)
 
@@ -52,17 +72,7 @@ class EMStep:
 
     def starts(self, n: int) -> Tensor:
         """(n, D): the first is the usual start, and the rest are random."""
-        values: Values = {}
-        for part, counts in zip(self.problem.parts, self.problem.plausible_counts(n), strict=True):
-            if part.exact:
-                own = {name: counts.new_full((n, *prior.shape()), 0.5) for name, prior in part.priors.items()}
-            else:
-                space = Unconstrained(part.priors)
-                own = space.values(counts.new_zeros(n, space.size))
-            for _ in range(1 if part.exact else 4):
-                own = m_step(part, own, counts, True)
-            values |= own
-        return self.space.point(values)
+        return self.space.point(fitted_to(self.problem, self.problem.plausible_counts(n)))
 
 
 def log_density(problem: LatentClassProblem, values: Values, prior: bool = True) -> Tensor:

@@ -10,13 +10,15 @@ from torch import Tensor
 from probcdm.inference.protocols import Estimate, StudentProblem
 from probcdm.inference.runtime import progress_bar
 from probcdm.inference.space import Unconstrained, log_prior
-from probcdm.inference.students import CorrelatedNormals, Points, Students, program_priors
+from probcdm.inference.students import CorrelatedNormals, Points, Students, program_priors, score_students
 from probcdm.inference.tracing import centre
 
 MIN_STEPS = 20  # in one round, which is a whole number of passes over the students
 SLOWDOWNS = 3
 SLOWDOWN = 0.4
 SETTLING_RATES = [0.4, 0.3, 0.25]
+# Up to these sizes the fitted students are scored as new ones are, so that equal answers give equal results.
+RESCORED_STUDENTS, RESCORED_CELLS = 20_000, 1_000_000
 
 
 class _Adam:
@@ -64,7 +66,9 @@ def fit_in_batches(
     adam, n = _Adam(z), problem.n_students
     n_batches = max(math.ceil(n / batch_size), 1)
     passes, pairs = math.ceil(MIN_STEPS / n_batches), max(1, min(4, batch_size // n))
-    students = Students(problem, own, lambda zeros: CorrelatedNormals(zeros, pairs) if uncertain else Points(zeros, prior))
+    students = Students(
+        problem, own, lambda zeros: CorrelatedNormals(zeros, pairs) if uncertain else Points(zeros, prior)
+    )
 
     def step(rows: Tensor, pace: float) -> Tensor:
         with torch.enable_grad():
@@ -84,17 +88,22 @@ def fit_in_batches(
     slowdowns = 0
     with progress_bar(label) as bar:
         while slowdowns <= SLOWDOWNS and len(history) < max_rounds:
-            history.append(float(sum(step(rows, SLOWDOWN**slowdowns) for _ in range(passes) for rows in batches())) / passes)
+            history.append(
+                float(sum(step(rows, SLOWDOWN**slowdowns) for _ in range(passes) for rows in batches())) / passes
+            )
             if not math.isfinite(history[-1]):
                 raise FloatingPointError(f"{label} met a value that is not finite. Lower its learning_rate.")
             slowdowns += _levelled(history, tolerance)
             bar.update()
         shared = space.values(z.detach())
+    if n <= RESCORED_STUDENTS and n * sum(one.shape().numel() for one in own.values()) <= RESCORED_CELLS:
+        means, spread = score_students(problem, shared, uncertain, prior)
+    else:
         students.tables = {name: table.settled() for name, table in students.tables.items()}
         for rate in SETTLING_RATES * uncertain:
             for rows in batches():
                 students.step(rows, shared, rate, 0)
-    means, spread = students.result()
+        means, spread = students.result()
     draws = {name: value[None].clone() for name, value in shared.items()} | means
     info = {"passes": passes * len(history), "advice": "Raise the engine's max_rounds, and keep the prior on."}
     return Estimate(draws, slowdowns > SLOWDOWNS, label, spread, history=history, info=info)

@@ -112,3 +112,9 @@ class Engine(Protocol):
 
 class Unsuited(ValueError):
     """An engine cannot work on this problem."""
+
+
+def require(engine: Any, problem: Any, prior: bool) -> None:
+    """Raise the engine's ``refusal`` of this problem, if it has one."""
+    if reason := engine.refusal(problem, prior):
+        raise Unsuited(reason)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from probcdm.inference.em import ROUGH_TOLERANCE, Climb, climb
-from probcdm.inference.em_step import EMStep
+from probcdm.inference.em_step import EMStep, needs_e_step
 from probcdm.inference.protocols import Estimate
 from probcdm.inference.published import PublishedPSOEM, velocity_update
 from probcdm.inference.runtime import progress_bar
@@ -62,6 +62,8 @@ class PSOEM:
     attraction: float = 1.5
     mutation: float = 0.03
     patience: int = 20
+
+    refusal = staticmethod(needs_e_step)
 
     def __post_init__(self) -> None:
         if self.particles is not None and self.particles < 1:

@@ -11,7 +11,17 @@ import pyro
 import torch
 from tqdm import tqdm
 
+from probcdm.errors import DataError
+
 _SHOW = ContextVar[bool | None]("progress", default=None)
+
+
+def usable(device: str | torch.device) -> torch.device:
+    """The device, if this machine has it."""
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise DataError(f"The device {device!r} is not available here. Use 'cpu'.") from error
 
 
 @contextmanager

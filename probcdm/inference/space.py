@@ -100,7 +100,7 @@ class _Coordinate:
 
     def settle(self, value: Tensor) -> Tensor:
         if self.interval:
-            return value.clamp(self.support.lower_bound + EDGE, self.support.upper_bound - EDGE)
+            return value.clamp(min=self.support.lower_bound + EDGE).clamp(max=self.support.upper_bound - EDGE)
         return self.support.project(value) if self.direct and not self.support.check(value).all() else value
 
 

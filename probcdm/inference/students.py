@@ -34,7 +34,9 @@ class Points:
     def update(self, rows: Tensor, gradient: Tensor, rate: float, visit: int) -> None:
         """Move, given the gradient there of the log-likelihood averaged over copies."""
         steepness = gradient.abs().add_(1)
-        self.mean.index_copy_(0, rows, self.held.addcdiv(gradient.sub_(self.held, alpha=self.prior), steepness, value=rate))
+        self.mean.index_copy_(
+            0, rows, self.held.addcdiv(gradient.sub_(self.held, alpha=self.prior), steepness, value=rate)
+        )
 
     def cost(self) -> Tensor:
         """What the prior charges for the means last proposed from."""
@@ -143,7 +145,9 @@ class Students:
         self.problem = problem
         self.units = {name: _normal(name, prior) for name, prior in priors.items()}
         self.standard = {name: bool(((loc == 0) & (scale == 1)).all()) for name, (loc, scale) in self.units.items()}
-        self.tables = {name: table(loc.new_zeros(problem.n_students, *loc.shape)) for name, (loc, _) in self.units.items()}
+        self.tables = {
+            name: table(loc.new_zeros(problem.n_students, *loc.shape)) for name, (loc, _) in self.units.items()
+        }
         self.copies = next(iter(self.tables.values())).copies
 
     @torch.no_grad()
@@ -178,7 +182,6 @@ class Students:
 
 SCORING_RATES = [0.5] * 10 + [1 / n for n in range(3, 9)]
 SCORING_PAIRS = 2
-SCORING_BATCH = 128
 
 
 @torch.no_grad()
@@ -192,12 +195,12 @@ def score_students(problem: StudentProblem, shared: Values, uncertain: bool, pri
     def common(pairs: int, _: int, *shape: int, **options: Any) -> Tensor:
         return torch.randn(pairs, 1, *shape, generator=generator, **options)
 
+    priors = program_priors(problem)[1]
+    at_once = min(1024, max(128, 2**15 // sum(prior.shape().numel() for prior in priors.values())))
     students = Students(
-        problem,
-        program_priors(problem)[1],
-        lambda zeros: Normals(zeros, SCORING_PAIRS, common) if uncertain else Points(zeros, prior),
+        problem, priors, lambda zeros: Normals(zeros, SCORING_PAIRS, common) if uncertain else Points(zeros, prior)
     )
-    for rows in torch.arange(problem.n_students, device=problem.device).split(SCORING_BATCH):
+    for rows in torch.arange(problem.n_students, device=problem.device).split(at_once):
         generator.manual_seed(0)
         for visit, rate in enumerate(SCORING_RATES):
             students.step(rows, shared, rate, visit)

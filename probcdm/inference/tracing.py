@@ -17,7 +17,9 @@ from probcdm.inference.protocols import Values
 def sample_sites(program: Callable[..., Any], values: Values, *args: Any) -> dict[str, Any]:
     """The sample sites of one run in which the named sites take these values."""
     trace = poutine.trace(poutine.condition(program, values)).get_trace(*args)
-    return {name: site for name, site in trace.nodes.items() if site["type"] == "sample" and not site_is_subsample(site)}
+    return {
+        name: site for name, site in trace.nodes.items() if site["type"] == "sample" and not site_is_subsample(site)
+    }
 
 
 def latent_sites(program: Callable[..., Any], *args: Any) -> dict[str, Any]:

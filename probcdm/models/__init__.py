@@ -10,6 +10,26 @@ from probcdm.models.rules import ACDM, CRUM, DINA, DINO, RRUM, LogLinearRule, Ru
 from probcdm.models.structures import HigherOrder, Independent, LogLinear, Saturated, Structure
 
 __all__ = [
-    "ACDM", "CRUM", "DINA", "DINO", "IRT", "LCDM", "MF", "MIRT", "NCD", "RRUM", "Baseline", "Groups", "HierCDF",
-    "HigherOrder", "Independent", "Interaction", "LogLinear", "LogLinearRule", "Model", "Rule", "Saturated", "Structure",
+    "ACDM",
+    "CRUM",
+    "DINA",
+    "DINO",
+    "IRT",
+    "LCDM",
+    "MF",
+    "MIRT",
+    "NCD",
+    "RRUM",
+    "Baseline",
+    "Groups",
+    "HierCDF",
+    "HigherOrder",
+    "Independent",
+    "Interaction",
+    "LogLinear",
+    "LogLinearRule",
+    "Model",
+    "Rule",
+    "Saturated",
+    "Structure",
 ]

@@ -39,6 +39,14 @@ class Model:
         """The problem that engines solve: this model on answers that are aligned with its Q-matrix."""
         raise NotImplementedError
 
+    @property
+    def default_engine(self) -> str:
+        raise NotImplementedError
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments, besides the Q-matrix, that declare this model again."""
+        raise NotImplementedError
+
     def program(self, data: Any, device: str | torch.device = "cpu") -> Any:
         """The Pyro program, for use with stock ``pyro.infer`` and ``pyro.poutine``.
 

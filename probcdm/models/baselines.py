@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -32,6 +33,9 @@ class Baseline(StudentModel):
         self.interaction = resolve(interaction, Interaction, INTERACTIONS, "interaction")
         if not isinstance(self.interaction, IRT | MF | NCD):
             raise DataError("A Baseline takes a built-in interaction. Use one of your own in HierCDF.")
+
+    def arguments(self) -> dict[str, Any]:
+        return {"interaction": self.interaction}
 
     def formulas(self, device: torch.device) -> Formulas:
         return (NeuralFormulas if isinstance(self.interaction, NCD) else FactorFormulas)(self, device)
@@ -86,6 +90,7 @@ class NeuralFormulas(Formulas):
         n_items, n_attributes = model.qmatrix.shape
         self.interaction = replace(model.interaction, dimension=n_attributes)
         self.needed, self.needs = needed_attributes(model.qmatrix, device)
+        self.place = np.arange(n_attributes)
         zero = self.needs.new_zeros(())
         own = {
             "difficulty": dist.Beta(torch.full_like(self.needs, 2), 2.0),

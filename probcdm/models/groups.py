@@ -45,7 +45,7 @@ class Lattice:
     @cached_property
     def contains(self) -> np.ndarray:
         """(G, G): entry [g, h] says that group g has mastered all that group h has."""
-        return (self.bits[:, None] >= self.bits[None]).all(axis=2)
+        return np.all(self.bits[:, None] >= self.bits[None], axis=2)
 
     @cached_property
     def steps(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from probcdm.data import Responses, read_hierarchy, read_qmatrix
+from probcdm.data import QMatrix, Responses, read_hierarchy, read_qmatrix
 from probcdm.errors import DataError
 from probcdm.models.base import Model, resolve
 from probcdm.models.interactions import INTERACTIONS, Interaction
@@ -18,11 +18,14 @@ from probcdm.models.propagation import Graph
 from probcdm.models.student_problem import Formulas, StudentProblem, needed_attributes
 
 
-
 class StudentModel(Model):
     """A model with continuous parameters for each student."""
 
     interaction: Interaction
+
+    @property
+    def default_engine(self) -> str:
+        return "svi"
 
     def formulas(self, device: torch.device) -> Any:
         raise NotImplementedError
@@ -66,6 +69,13 @@ class HierCDF(StudentModel):
             raise DataError(f"penalty must be zero or more, not {penalty!r}.")
         self.pooling, self.penalty = bool(pooling), float(penalty)
 
+    @property
+    def default_engine(self) -> str:
+        return "svi" if self.pooling else "map"
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("hierarchy", "interaction", "pooling", "penalty")}
+
     def formulas(self, device: torch.device) -> PaperFormulas:
         return (PooledFormulas if self.pooling else PaperFormulas)(self, device)
 
@@ -83,6 +93,7 @@ class PaperFormulas(Formulas):
         self.model, self.interaction = model, model.interaction
         (self.n_items, self.n_attributes), size = model.qmatrix.shape, model.interaction.dimension
         self.graph = Graph(self.n_attributes, model.edges, device)
+        self.place = self.graph.place
         columns, self.needs = needed_attributes(model.qmatrix, device)
         self.needed = torch.as_tensor(self.graph.place, device=device)[columns]
         self.zero = self.needs.new_zeros(())
@@ -127,6 +138,16 @@ class PaperFormulas(Formulas):
         if not self.graph.n_edges:
             return None
         return self.model.penalty * (values["negative_logit"] - values["positive_logit"]).relu().sum(-1)
+
+    def labels(self, q: QMatrix) -> dict[str, dict[str, Any]]:
+        names, graph = q.attributes, self.graph
+        edges = [f"{names[parent]} -> {names[child]}" for parent, child in self.model.edges[graph.edge_order]]
+        kinds = [
+            ("attribute", names[graph.order], ("student_weight", "item_weight", "loading", "deviation")),
+            ("root", names[graph.order[: graph.n_roots]], ("root_logit", "root_mean")),
+            ("edge", edges, ("positive_logit", "negative_logit", "negative_mean", "gap")),
+        ]
+        return super().labels(q) | {site: {kind: labels} for kind, labels, sites in kinds for site in sites}
 
     def state(self, values: Values) -> Tensor:
         return self.graph.mastery(*self.conditional_logits(values))

@@ -126,6 +126,14 @@ class LCDM(Model):
             columns.append(known[key])
         return np.stack(columns, axis=1)
 
+    @property
+    def default_engine(self) -> str:
+        return "pso-em"
+
+    def arguments(self) -> dict[str, Any]:
+        names = ("structure", "hierarchy", "monotone", "anchors")
+        return {"rule": list(self.rules)} | {name: getattr(self, name) for name in names}
+
     def bind(self, data: Responses, device: str | torch.device = "cpu") -> LCDMProblem:
         return LCDMProblem(self, data, torch.device(device))
 

@@ -103,6 +103,27 @@ class LCDMProblem:
         """(..., cohorts, patterns): each pattern's part of its class."""
         return shares / mixture.shares[..., self.class_of].clamp(min=1e-300)
 
+    def overall(self, shares: Tensor) -> Tensor:
+        """(..., patterns): the cohorts' shares, averaged by their sizes."""
+        return shares.new_tensor(np.bincount(self.cohort, self.weights) / self.weights.sum()) @ shares
+
+    def sample_prior(self, n: int) -> Values:
+        return {name: prior.sample((n,)) for name, prior in self.priors.items()}
+
+    def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each answer in the data is right, drawn afresh from one draw, and the true patterns."""
+        success, shares = self.probabilities(values)
+        mixture, marks = self.mixture(success, shares), self.data.marks
+        pattern = torch.empty(self.n_students, dtype=torch.long, device=self.device)
+        for k, own in enumerate(shares[0]):
+            members = torch.as_tensor(np.flatnonzero(self.cohort == k), device=self.device)
+            pattern[members] = own.multinomial(len(members), replacement=True)
+        right, at_once = [], max(1, 2**21 // marks.shape[1])
+        for start in range(0, self.n_students, at_once):
+            answers = mixture.answer(success[0], self.class_of[pattern[start : start + at_once]])
+            right.append(answers.bool().cpu().numpy()[marks[start : start + at_once].toarray() != 0])
+        return np.concatenate(right), self.model.patterns[pattern.cpu().numpy()].astype(np.int64)
+
     @cached_property
     def _scores(self) -> Tensor:
         return torch.as_tensor(self.data.to_frame().to_numpy(copy=True), device=self.device)
@@ -133,8 +154,21 @@ class LCDMProblem:
         rate = (0.2 + 0.6 * share).repeat(n, 1)
         if n > 1:  # each item gets a guess and a slip, and each group a place between them
             item = torch.cat([groups.item for groups in self.groups])
-            guess, slip = 0.05 + 0.3 * torch.rand(2, n - 1, len(share), dtype=share.dtype, device=self.device)[..., item]
+            guess, slip = (
+                0.05 + 0.3 * torch.rand(2, n - 1, len(share), dtype=share.dtype, device=self.device)[..., item]
+            )
             bend = 2 * torch.randn_like(guess)
             rate[1:] = guess + (1 - slip - guess) * (share.logit() + bend).sigmoid()
         students = share.new_full((n, len(self.cohorts), len(self.classes)), 100 / len(self.classes))
         return self._by_part(100 * torch.stack([rate, 1 - rate], 1), students)
+
+    def typical_counts(self) -> list[Tensor]:
+        """Counts for each part, as one random draw of a decent test taken by a varied population."""
+        share = torch.cat([groups.share for groups in self.groups])
+        item = torch.cat([groups.item for groups in self.groups])
+        guess, slip = (0.05 + 0.25 * torch.rand_like(share.expand(2, -1)))[:, item]
+        rate = guess + (1 - slip - guess) * (share.logit() + 0.4 * torch.randn_like(share)).sigmoid()
+        mastered = self.model.patterns.sum(axis=1)  # every number of attributes is about equally common
+        even = share.new_tensor(1 / np.bincount(mastered)[mastered]).expand(1, len(self.cohorts), -1)
+        students = even * (0.3 * torch.randn_like(even)).exp()
+        return self._by_part(1e4 * torch.stack([rate, 1 - rate])[None], 1e4 * students / students.sum())

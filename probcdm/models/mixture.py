@@ -82,6 +82,22 @@ class Mixture:
             mass = joint.sub_(top).exp2_().sum(-1, keepdim=True)
             yield run, (mass.log2() + top).squeeze(-1) * LN2, joint.div_(mass)
 
+    def scores(self, evidence: Evidence) -> Iterator[tuple[slice, Tensor]]:
+        """For runs of rows, the gradient (n, G + cohorts C) of each log-likelihood in success and shares; P = 1."""
+        success, shares = self.success[0].clamp(FLOOR, 1 - FLOOR), self.shares[0].clamp(min=FLOOR)
+        inside = success.new_zeros(len(self.member), len(success)).scatter_(1, self.member, 1)
+        item = torch.zeros_like(success, dtype=torch.long)
+        item[self.member] = torch.arange(self.member.shape[1], device=item.device)
+        for run, _, (posterior,) in self.posteriors(evidence):
+            marks = torch.as_tensor(evidence.marks[run].toarray(), device=item.device)[:, item]
+            slope = (marks > 0) / success - (marks < 0) / (1 - success)
+            cohort = torch.nn.functional.one_hot(evidence.cohort[run], len(shares))[..., None]
+            yield (run, torch.cat([posterior @ inside * slope, (cohort * posterior[:, None] / shares).flatten(1)], 1))
+
+    def answer(self, success: Tensor, classes: Tensor) -> Tensor:
+        """(..., J) answers drawn for students of these classes."""
+        return success.expand(*classes.shape, -1).gather(-1, self.member[classes]).bernoulli()
+
 
 def factor_table(member: np.ndarray, n_groups: int, n_cohorts: int) -> np.ndarray:
     """(C, F): which of the success chances, failure chances and shares each feature brings into each class."""
@@ -135,4 +151,4 @@ class AnswerDistribution(TorchDistribution):
         shares, success = self.mixture.shares, self.mixture.success
         own = shares.expand(*shape, -1, -1).take_along_dim(self.cohort.expand(shape)[..., None, None], -2)
         classes = torch.distributions.Categorical(own.squeeze(-2), validate_args=False).sample()
-        return success.expand(*shape, -1).gather(-1, self.mixture.member[classes]).bernoulli()
+        return self.mixture.answer(success, classes)

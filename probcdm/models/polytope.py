@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -50,6 +50,10 @@ class _Level:
     offset: Tensor
     rows: Tensor  # (2, n, most) the bounds below and above each coordinate, padded by repetition
     bounded: Tensor  # (2, n)
+
+    @cached_property
+    def enclosed(self) -> bool:
+        return bool(self.bounded.all())
 
     def bounds(self, x: Tensor) -> tuple[Tensor, Tensor]:
         limits = (self.offset - self.others(x))[..., self.rows]
@@ -139,7 +143,7 @@ class Polytope(constraints.Constraint):
 
 
 class PolytopeTransform(transforms.Transform):
-    """Each coordinate lies a sigmoid's share of the way between its bounds, or a softplus above one."""
+    """Each coordinate lies a sigmoid's share of the way between its bounds, or a softplus from its only one."""
 
     domain = constraints.real_vector
     bijective = True
@@ -148,22 +152,22 @@ class PolytopeTransform(transforms.Transform):
         self.codomain = self.polytope = polytope
         super().__init__()
 
-    def _spans(self, x: Tensor) -> Iterator[tuple[_Level, Tensor, Tensor]]:
-        for level in self.polytope.levels:
-            low, high = level.bounds(x)
-            yield level, low, (high - low).clamp(min=TINY)
-
     def with_jacobian(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The transform and its log-determinant in one pass."""
         x, total = torch.zeros_like(z), z.new_zeros(z.shape[:-1])
         for level in self.polytope.levels:
             (below, above), own = level.bounded, z[..., level.coordinates]
             low, high = level.bounds(x)
-            span, up = (high - low).clamp(min=TINY), logsigmoid(own)
-            x = x.index_copy(
-                -1, level.coordinates, torch.where(below, low + torch.where(above, span * up.exp(), own - up), own)
-            )
-            total = total + (below * up + above * (span.log() + up - own)).sum(-1)
+            up, down = logsigmoid(own), logsigmoid(-own)
+            if level.enclosed:
+                span = (high - low).clamp(min=TINY)
+                placed, volume = low.addcmul(span, up.exp()), span.log() + up + down
+            else:
+                span = torch.where(below & above, high - low, 1).clamp(min=TINY)
+                raised = low + torch.where(above, span * up.exp(), -down)
+                placed = torch.where(below, raised, torch.where(above, high + up, own))
+                volume = span.log() + below * up + above * down
+            x, total = x.index_copy(-1, level.coordinates, placed), total + volume.sum(-1)
         return x, total
 
     def _call(self, z: Tensor) -> Tensor:
@@ -171,15 +175,17 @@ class PolytopeTransform(transforms.Transform):
 
     def _inverse(self, x: Tensor) -> Tensor:
         z = torch.empty_like(x)
-        for level, low, span in self._spans(x):
+        for level in self.polytope.levels:
             (below, above), own = level.bounded, x[..., level.coordinates]
-            gap = (own - low).clamp(min=TINY)
-            inside = torch.where(above, (gap / span).logit(TINY), gap + (-(-gap).expm1()).log())
-            z[..., level.coordinates] = torch.where(below, inside, own)
+            low, high = level.bounds(x)
+            gap = torch.where(below, own - low, high - own).clamp(min=TINY)
+            beyond = (gap + (-(-gap).expm1()).log()) * (2 * below - 1)
+            between = (gap / (high - low).clamp(min=TINY)).logit(TINY)
+            z[..., level.coordinates] = torch.where(below & above, between, beyond.where(below | above, own))
         return z
 
-    def log_abs_det_jacobian(self, z: Tensor, x: Tensor) -> Tensor:
-        return self.with_jacobian(z)[1]
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.with_jacobian(x)[1]
 
 
 biject_to.register(Polytope, PolytopeTransform)

@@ -63,12 +63,16 @@ class Rule:
         return DeclaredPart(self.priors(groups), lambda values: self.probability(values, groups), False)
 
 
+def effect_name(subset: Sequence[int], attributes: Sequence[str]) -> str:
+    return ":".join(attributes[k] for k in subset) or "intercept"
+
+
 def linear_terms(p: Tensor, lattice: Lattice, attributes: Sequence[str], link: str, order: int | None) -> Values:
     """The intercept, main effects and interactions under a link."""
     subsets, design = effects(lattice, order)
-    inverse = np.linalg.pinv(design)
-    values = LINKS[link].forward(p) @ p.new_tensor(inverse * (np.abs(inverse) > 1e-12)).T
-    names = [":".join(attributes[k] for k in subset) or "intercept" for subset in subsets]
+    first = design.argmax(axis=0)  # each effect is read off the lowest group that has it
+    values = LINKS[link].forward(p[..., first]) @ p.new_tensor(np.linalg.inv(design[first]).round()).T
+    names = [effect_name(subset, attributes) for subset in subsets]
     return {names[i]: values[..., i] for i in sorted(range(len(names)), key=lambda i: (len(subsets[i]), subsets[i]))}
 
 

@@ -1,0 +1,245 @@
+"""What every fitted model offers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from probcdm.data import Responses, read_responses
+from probcdm.data.answer_files import STUDENT_HEADERS
+from probcdm.data.labels import listed, positions, suggestion
+from probcdm.data.qmatrix import ITEM_HEADERS
+from probcdm.data.sources import open_table
+from probcdm.errors import DataError
+from probcdm.inference import Estimate
+from probcdm.inference.protocols import Values
+
+
+class Summary(str):
+    """Text that shows as it prints, at a prompt and in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Fit:
+    """A model with draws of its parameters. Make one with :func:`probcdm.fit` or :func:`probcdm.load`.
+
+    Attributes
+    ----------
+    model : Model
+    data : Responses
+        The answers, with items in the Q-matrix's order.
+    estimate : Estimate
+        The engine's draws and diagnostics.
+    prior : bool
+    seed : int or None
+    device : torch.device
+    """
+
+    def __init__(
+        self, model: Any, data: Responses, estimate: Estimate, prior: bool, seed: int | None, device: torch.device
+    ) -> None:
+        self.model, self.data, self.estimate = model, data, estimate
+        self.prior, self.seed, self.device = prior, seed, device
+
+    def __reduce__(self) -> tuple[Any, ...]:  # for worker processes: without the caches
+        return type(self), (self.model, self.data, self.estimate, self.prior, self.seed, self.device)
+
+    @cached_property
+    def problem(self) -> Any:
+        """The model bound to the data, as engines see it."""
+        return self.model.bind(self.data, self.device)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the engine met its stopping rule, or a sampler passed its diagnostics."""
+        return self.estimate.converged
+
+    @property
+    def n_draws(self) -> int:
+        """How many parameter draws the fit holds. A point estimate is one."""
+        return len(next(iter(self.estimate.draws.values())))
+
+    def _mastery(self, data: Responses) -> np.ndarray:
+        raise NotImplementedError
+
+    def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def item_parameters(self) -> pd.DataFrame:
+        """A tidy table with the columns item, term, estimate and se."""
+        raise NotImplementedError
+
+    def log_likelihoods(self, draws: Values) -> np.ndarray:
+        """(draws, students): of each student's answers at each of these draws."""
+        raise NotImplementedError
+
+    def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
+        """Quantities derived from draws, and the names and labels of each site's leading dimensions."""
+        raise NotImplementedError
+
+    def responses(self, new: Any = None, extra: Sequence[Any] = ()) -> Responses:
+        """The fitted answers, or new ones aligned with the Q-matrix. The fit's carried columns stay carried."""
+        if new is None or new is self.data:
+            return self.data
+        data = read_responses(new, extra=extra)
+        carried = [name for name in self.data.carried if name in data.items]
+        return data.aligned(self.model.qmatrix.items, carried)
+
+    def _by_attribute(self, table: np.ndarray, data: Responses) -> pd.DataFrame:
+        return pd.DataFrame(table, data.students.rename("student"), self.model.qmatrix.attributes)
+
+    @cached_property
+    def _own_mastery(self) -> np.ndarray:
+        return self._mastery(self.data)
+
+    def mastery(self, new: Any = None, *, extra: Sequence[Any] = ()) -> pd.DataFrame:
+        """Each student's probability of having mastered each attribute, averaged over the draws.
+
+        Parameters
+        ----------
+        new : Responses, or anything that ``read_responses`` takes, optional
+            Other students, who are scored without a refit.
+        extra : sequence, optional
+            0/1 columns of ``new`` that are not items.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Students by attributes.
+        """
+        data = self.responses(new, extra)
+        return self._by_attribute(self._own_mastery.copy() if data is self.data else self._mastery(data), data)
+
+    def answer_counts(self, new: Any = None) -> pd.DataFrame:
+        """How many of each student's answers need each attribute.
+
+        A zero marks mastery that comes from the population and the student's other attributes alone.
+        """
+        data = self.responses(new)
+        needs = sparse.csr_array(self.model.qmatrix.matrix, dtype=np.int32)
+        return self._by_attribute((abs(data.marks) @ needs).toarray(), data)
+
+    def predict(self, pairs: pd.DataFrame | Responses, new: Any = None) -> pd.Series:
+        """The probability of a right answer for each pair of student and item.
+
+        Parameters
+        ----------
+        pairs : DataFrame or Responses
+            With the columns student and item. Responses stand for their ``to_long()``.
+        new : Responses, or anything that ``read_responses`` takes, optional
+            The answers to judge students by, if not those that were fitted.
+
+        Returns
+        -------
+        pandas.Series
+            With the index of ``pairs``.
+        """
+        data, items = self.responses(new), self.model.qmatrix.items
+        frame = pairs.to_long() if isinstance(pairs, Responses) else pairs
+        if not isinstance(frame, pd.DataFrame):
+            raise DataError("predict takes a DataFrame with the columns student and item.")
+        if frame.empty:
+            return pd.Series(index=frame.index, dtype=float, name="probability")
+        table = open_table(frame, "pairs")
+        found = []
+        for what, headers, known, remedy in (
+            ("student", STUDENT_HEADERS, data.students, " Pass their answers as well: predict(pairs, new)."),
+            ("item", ITEM_HEADERS, items, " Only items of the Q-matrix can be predicted."),
+        ):
+            column = table.find([what, *headers]) or table.column(what)
+            at = positions(column.values, known)
+            if (at < 0).any():
+                unknown = column.values[at < 0]
+                near = suggestion(unknown[0], known[:10_000])
+                raise DataError(f"The fit has no {what} {listed(unknown)}.{near}{remedy}")
+            found.append(at[column.codes])
+        return pd.Series(self._predict(data, *found), frame.index, name="probability")
+
+    def notes(self) -> list[str]:
+        """What a reader of the results should know, in plain sentences."""
+        q, marks = self.model.qmatrix, self.data.marks
+        notes = list(self.data.notes)
+        if not self.converged:
+            notes.append(f"The fit did not converge. {self.estimate.info.get('advice', '')}".strip())
+        silent = np.diff(marks.indptr) == 0
+        if silent.any():
+            notes.append(
+                f"Students with no answers get the population's probabilities: {listed(self.data.students[silent])}."
+            )
+        answers = np.bincount(marks.indices, minlength=len(q.items))
+        if (answers == 0).any():
+            notes.append(f"Items that nobody answered are predicted from the prior: {listed(q.items[answers == 0])}.")
+        same = (answers > 1) & (np.abs(marks.sum(axis=0, dtype=np.int64)) == answers)
+        if same.any():
+            notes.append(f"Items that everyone got right, or everyone wrong, say little: {listed(q.items[same])}.")
+        unseen = ~q.matrix[answers > 0].any(axis=0)
+        if unseen.any():
+            notes.append(
+                f"No answer bears on attribute {listed(q.attributes[unseen])}; its mastery comes from the "
+                "prior and the other attributes."
+            )
+        return notes
+
+    def facts(self) -> dict[str, Any]:
+        """The headline facts, fit for JSON."""
+        return {
+            "model": repr(self.model),
+            "students": len(self.data),
+            "answers": self.data.n_answers,
+            "engine": self.estimate.method,
+            "prior": self.prior,
+            "draws": self.n_draws,
+            "converged": self.converged,
+        }
+
+    def _details(self) -> list[str]:
+        """Further paragraphs of the summary."""
+        share = self.mastery().mean().to_string(float_format="{:.3f}".format, max_rows=20)
+        return [f"Mean mastery\n{share}"]
+
+    def summary(self) -> Summary:
+        """What ran, whether it converged, the main estimates, and any notes."""
+
+        def show(value: Any) -> str:
+            if isinstance(value, bool):
+                return "yes" if value else "no"
+            return f"{value:.2f}" if isinstance(value, float) else str(value)
+
+        facts = "\n".join(f"{name.replace('_', ' '):<16}{show(value)}" for name, value in self.facts().items())
+        notes = "\n".join(f"Note: {note}" for note in self.notes())
+        return Summary("\n\n".join([facts, *self._details(), notes]).strip())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with the answers, to one netCDF file. It appears whole or not at all."""
+        from probcdm.result.storage import save
+
+        save(self, path)
+
+    def to_arviz(self, *, predictive: bool = False, draws: int | None = None) -> Any:
+        """The fit as the installed ArviZ takes it: ``InferenceData`` for 0.x, and a ``DataTree`` for 1.x.
+
+        Parameters
+        ----------
+        predictive : bool
+            Add draws from the prior, and prior and posterior predictive answers.
+        draws : int, optional
+            How many to keep: by default all of a sampler's, 1,000 of an approximation, or 200 with
+            ``predictive``, and fewer where those would be very large. An LCDM's point estimate gives its
+            Laplace approximation, which the attribute "approximation" says.
+        """
+        from probcdm.result.posterior import to_arviz
+
+        return to_arviz(self, predictive, draws)
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "NOT converged"
+        return f"Fit({self.model!r}, {len(self.data)} students, {self.estimate.method}, {state})"

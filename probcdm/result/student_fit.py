@@ -1,0 +1,184 @@
+"""Fitted models in which each student has continuous parameters: HierCDF and its baselines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from probcdm.data import Responses
+from probcdm.errors import DataError
+from probcdm.inference.protocols import Values
+from probcdm.inference.runtime import isolated
+from probcdm.inference.students import score_students
+from probcdm.models.student_problem import StudentProblem
+from probcdm.result.base import Fit
+
+DRAWS = 32  # of a student's normals, for a mean
+CELLS = 2**19  # attributes times columns of one pass
+MAX_SHARED_DRAWS = 200
+
+
+class StudentFit(Fit):
+    """A fit whose students have parameters of their own."""
+
+    @cached_property
+    def formulas(self) -> Any:
+        return self.problem.formulas
+
+    @cached_property
+    def shared(self) -> Values:
+        """The parameters that all students share, averaged over any draws."""
+        return {name: self.estimate.draws[name].mean(0) for name in self.formulas.priors}
+
+    def _students(self, data: Responses) -> tuple[Values, Values]:
+        """Draws (P, students, ...) of their parameters, and any spread about a single draw."""
+        if data is self.data:
+            return {name: self.estimate.draws[name] for name in self.formulas.student_priors}, self.estimate.spread
+        uncertain = bool(self.estimate.spread) or self.n_draws > 1
+        with isolated(0, self.device):
+            return score_students(StudentProblem(self.formulas, data, self.device), self.shared, uncertain, self.prior)
+
+    def _noise(self, spread: Values, draws: int) -> Values:
+        """Mirrored draws of variance exactly one. Every student meets the same ones."""
+        generator, noise = torch.Generator(self.device).manual_seed(0), {}
+        for name, table in spread.items():
+            half = table.new_empty(max(draws // 2, 1), 1, *table.shape[1:]).normal_(generator=generator)
+            noise[name] = torch.cat([half, -half]) / half.square().mean(0).sqrt()
+        return noise
+
+    def passes(
+        self, data: Responses, draws: int = DRAWS, students: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, list[Values]]]:
+        """For each run of students, sets of values in which the run is repeated once for each draw in the set."""
+        own, spread = self._students(data)
+        rows = torch.as_tensor(np.arange(len(data)) if students is None else students, device=self.device)
+        noise, n_draws = self._noise(spread, draws), len(next(iter(own.values())))
+        width = self.model.qmatrix.shape[1] * (draws if spread else 1)
+        at_once = max(1, CELLS // width)
+        for start in range(0, len(rows), at_once):
+            run = rows[start : start + at_once]
+            if spread:
+                drawn = {k: own[k][0, run].addcmul(noise[k], spread[k][run]).flatten(0, 1) for k in own}
+                sets = [self.shared | drawn]
+            else:
+                sets = [
+                    {k: self.estimate.draws[k][d] for k in self.shared} | {k: own[k][d, run] for k in own}
+                    for d in range(0, n_draws, -(-n_draws // MAX_SHARED_DRAWS))
+                ]
+            yield slice(start, start + len(run)), sets
+
+    @torch.no_grad()
+    def _table(
+        self,
+        data: Responses,
+        quantity: Callable[[Values], Tensor],
+        reduce: Callable[[Tensor], Tensor] = lambda table: table.mean(1),
+        draws: int = DRAWS,
+    ) -> np.ndarray:
+        """(..., students, M): ``quantity`` gives (M, columns), and ``reduce`` takes (M, draws, students)."""
+        pieces = []
+        for run, sets in self.passes(data, draws):
+            tables = [quantity(values) for values in sets]
+            table = tables[0] if len(tables) == 1 else torch.cat(tables, 1)
+            pieces.append(reduce(table.unflatten(1, (-1, run.stop - run.start))).mT.cpu().numpy())
+        return np.concatenate(pieces, axis=-2, dtype=np.float64)
+
+    def _mastery(self, data: Responses) -> np.ndarray:
+        if not hasattr(self.formulas, "place"):
+            raise DataError(f"{self.model!r} has no mastery by attribute. Use predict(), or fit a HierCDF.")
+        return self._table(data, self.formulas.state)[:, self.formulas.place]
+
+    @torch.no_grad()
+    def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        asked, row = np.unique(student, return_inverse=True)
+        order = np.argsort(row, kind="stable")
+        rows, items = (torch.as_tensor(a[order].astype(np.int64), device=self.device) for a in (row, item))
+        ends, result = np.searchsorted(row[order], np.arange(len(asked) + 1)), np.empty(len(row))
+        for run, sets in self.passes(data, students=asked):
+            states, size = [self.formulas.state(values) for values in sets], run.stop - run.start
+            copies = torch.arange(0, states[0].shape[1], size, device=self.device)[:, None] - run.start
+            for start in range(ends[run.start], ends[run.stop], 2**14):
+                some = slice(start, min(start + 2**14, ends[run.stop]))
+                columns, repeated = (copies + rows[some]).flatten(), items[some].repeat(len(copies))
+                logits = [self.formulas.logits(*pair, columns, repeated) for pair in zip(sets, states, strict=True)]
+                chances = torch.cat(logits).double().sigmoid().view(-1, some.stop - some.start)
+                result[order[some]] = chances.mean(0).cpu().numpy()
+        return result
+
+    def item_parameters(self) -> pd.DataFrame:
+        """Each item's parameters: columns item, term, estimate and se. Only a sampled fit has an se."""
+        q, tables = self.model.qmatrix, []
+        for item, terms, values in self.formulas.item_terms(self.estimate.draws, q):
+            se = values.std(0).cpu().numpy() if len(values) > 1 else np.nan
+            mean = values.mean(0).double().cpu().numpy()
+            tables.append(pd.DataFrame({"item": item, "term": terms, "estimate": mean, "se": se}))
+        table = pd.concat(tables).sort_values("item", kind="stable", ignore_index=True)
+        return table.assign(item=q.items[table["item"]])
+
+    def log_likelihoods(self, draws: Values) -> np.ndarray:
+        singles = (
+            dict(zip(draws, own, strict=True)) for own in zip(*(v.split(1) for v in draws.values()), strict=True)
+        )
+        return torch.stack([self.problem.log_likelihoods(one) for one in singles]).cpu().numpy()
+
+    def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
+        labels, students = self.formulas.labels(self.model.qmatrix), {"student": self.data.students}
+        return {}, labels | {name: students | labels.get(name, {}) for name in self.formulas.student_priors}
+
+    def _details(self) -> list[str]:
+        return super()._details() if hasattr(self.formulas, "place") else []
+
+
+class HierCDFFit(StudentFit):
+    """A fitted HierCDF."""
+
+    def _uncertain(self, data: Responses, reduce: Callable[[Tensor], Tensor], draws: int) -> np.ndarray:
+        if self.n_draws == 1 and not self.estimate.spread:
+            raise DataError("A point estimate has no uncertainty. Fit with engine='svi', as pooling=True does.")
+        return self._table(data, self.formulas.state, reduce, draws)[..., self.formulas.place]
+
+    def mastery_sd(self, new: Any = None) -> pd.DataFrame:
+        """The posterior standard deviation of each degree of mastery: students by attributes."""
+        data = self.responses(new)
+        return self._by_attribute(self._uncertain(data, lambda table: table.std(1, correction=0), DRAWS), data)
+
+    def mastery_interval(
+        self, new: Any = None, *, level: float = 0.9, draws: int = 200
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The lower and upper ends of central credible intervals, each students by attributes."""
+        if not 0 < level < 1:
+            raise DataError(f"level must lie between 0 and 1, not {level!r}.")
+
+        def ends(table: Tensor) -> Tensor:
+            beyond = max(1, round((table.shape[1] + 1) * (1 - level) / 2))
+            return torch.stack([table.topk(beyond, 1, largest).values[:, -1] for largest in (False, True)])
+
+        data = self.responses(new)
+        low, high = self._uncertain(data, ends, draws)
+        return self._by_attribute(low, data), self._by_attribute(high, data)
+
+    def _by_edge(self, new: Any, quantity: Callable[[Tensor, Tensor], Tensor]) -> pd.DataFrame:
+        data, names = self.responses(new), self.model.qmatrix.attributes
+        table = self._table(data, lambda values: quantity(*self.formulas.conditional_logits(values)[1:]))
+        edges = pd.MultiIndex.from_arrays([names[end] for end in self.model.edges.T], names=["parent", "child"])
+        table = table[:, np.argsort(self.formulas.graph.edge_order)]
+        return pd.DataFrame(table, data.students.rename("student"), edges)
+
+    def c_plus(self, new: Any = None) -> pd.DataFrame:
+        """Mastery of each edge's child given mastery of its parent: students by (parent, child)."""
+        return self._by_edge(new, lambda positive, _: positive.sigmoid())
+
+    def c_minus(self, new: Any = None) -> pd.DataFrame:
+        """Mastery of each edge's child without mastery of its parent: students by (parent, child)."""
+        return self._by_edge(new, lambda _, negative: negative.sigmoid())
+
+    def dependence(self, new: Any = None) -> pd.DataFrame:
+        """The dependence degree -logit(c-) of the paper's section 5.6.4: students by (parent, child)."""
+        minus = self.c_minus(new)
+        return np.log1p(-minus) - np.log(minus)
