@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -239,6 +240,9 @@ class Fit:
         from probcdm.result.posterior import to_arviz
 
         return to_arviz(self, predictive, draws)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.summary())}</pre>"
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "NOT converged"
