@@ -3,15 +3,17 @@
 from typing import Any
 
 from probcdm.inference.em import EM
+from probcdm.inference.gibbs import Gibbs
 from probcdm.inference.map import MAP
+from probcdm.inference.nuts import NUTS
 from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited
 from probcdm.inference.pso import PSOEM
 from probcdm.inference.published import PublishedPSOEM
 from probcdm.inference.svi import SVI
 
-ENGINES: dict[str, Any] = {"em": EM, "pso-em": PSOEM, "map": MAP, "svi": SVI}
+ENGINES: dict[str, Any] = {"em": EM, "pso-em": PSOEM, "map": MAP, "svi": SVI, "nuts": NUTS, "gibbs": Gibbs}
 
 __all__ = [
-    "EM", "ENGINES", "MAP", "PSOEM", "SVI", "Engine", "Estimate", "LatentClassProblem", "Problem",
+    "EM", "ENGINES", "MAP", "NUTS", "PSOEM", "SVI", "Engine", "Estimate", "Gibbs", "LatentClassProblem", "Problem",
     "PublishedPSOEM", "StudentProblem", "Unsuited",
 ]  # fmt: skip

@@ -27,6 +27,7 @@ class Part(Protocol):
 
     structural: bool  # of the population, rather than of items
     exact: bool  # one call of `maximise` reaches the maximum
+    conjugate: bool  # it has `draw`
 
     @property
     def priors(self) -> Mapping[str, Any]: ...
@@ -34,6 +35,9 @@ class Part(Protocol):
     def expected_log_likelihood(self, values: Values, counts: Tensor) -> Tensor: ...
 
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values | None: ...
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        """New values, by a move that keeps their posterior given these counts."""
 
 
 @runtime_checkable

@@ -19,7 +19,7 @@ from probcdm.models.patterns import pattern_names
 class FixedPart(Part):
     """Success probabilities with no parameters behind them."""
 
-    exact = True
+    exact = conjugate = True
 
     def __init__(self, groups: Groups, success: np.ndarray) -> None:
         self.priors, self.success = {}, groups.tensor(success)
@@ -28,6 +28,9 @@ class FixedPart(Part):
         return self.success
 
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
+        return {}
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
         return {}
 
 

@@ -35,6 +35,7 @@ class LCDMProblem:
         if data.groups is not None:
             self.cohort, self.cohorts = pd.factorize(data.groups, sort=True)
         self.weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
+        self.weighted = data.weights is not None
         self._bind_rules()
         # Patterns that fall in the same group on every item form one class.
         first, self.classes = distinct_rows(model.local_groups)
@@ -138,12 +139,37 @@ class LCDMProblem:
             return pyro.sample("answers", answers, obs=self._scores)
 
     def expect(self, values: Values, rough: bool = False) -> tuple[Tensor, list[Tensor]]:
+        return self._count(values, self.evidence, torch.float32 if rough else torch.float64, False)
+
+    @cached_property
+    def _each_student(self) -> Evidence:
+        cohort, weights = (torch.as_tensor(x, device=self.device) for x in (self.cohort, self.weights))
+        return Evidence(self.data.marks, cohort, weights, np.arange(self.n_students), len(self.cohorts))
+
+    def impute(self, values: Values) -> list[Tensor]:
+        """Each part's counts when every student's pattern is drawn from its posterior."""
+        return self._count(values, self._each_student, torch.float32, True)[1]
+
+    def _count(self, values: Values, evidence: Evidence, dtype: torch.dtype, draw: bool) -> tuple[Tensor, list[Tensor]]:
         success, shares = self.probabilities(values)
         mixture = self.mixture(success, shares)
-        log_likelihood, answers, students = mixture.expect(self.evidence, torch.float32 if rough else torch.float64)
+        log_likelihood, answers, students = mixture.expect(evidence, dtype, draw)
         if self.merged:
-            students = students[..., self.class_of] * self.within_class(shares, mixture)
+            within = self.within_class(shares, mixture)
+            students = self._share_out(students, within) if draw else students[..., self.class_of] * within
         return log_likelihood, self._by_part(answers, students)
+
+    def _share_out(self, students: Tensor, within: Tensor) -> Tensor:
+        """Whole students of each class (..., classes), dealt at random to its patterns."""
+        order = self.class_of.argsort(stable=True)
+        last = self.class_of.bincount().cumsum(0) - 1
+        cell = torch.repeat_interleave(students.flatten().round().long())
+        table, klass = cell // len(last), cell % len(last)
+        # Every class's parts sum to one, so its patterns cover one unit of the running total.
+        running = within[..., order].flatten().cumsum(0)
+        place = torch.searchsorted(running, cell + torch.rand_like(cell, dtype=running.dtype)) - table * len(order)
+        pattern = order[place.clamp(torch.cat([last[:1] * 0, last + 1])[klass], last[klass])]
+        return (table * len(order) + pattern).bincount(minlength=within.numel()).view_as(within).to(within.dtype)
 
     def _by_part(self, answers: Tensor, students: Tensor) -> list[Tensor]:
         by_rule = answers.split_with_sizes(self.sizes, -1) if len(self.sizes) > 1 else [answers]

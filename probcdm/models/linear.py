@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probcdm.models.group_prior import GroupBeta
+from probcdm.models.group_prior import GroupBeta, truncated_beta_move
 from probcdm.models.groups import Groups, Lattice
 from probcdm.models.newton import newton_step, solve_quadratic
 from probcdm.models.parts import EDGE, TRACE, Part, Values, log_chances
@@ -168,7 +168,7 @@ class LinearPart(Part):
 class SaturatedPart(LinearPart):
     """A free probability for each group; the monotone M-step is a weighted isotonic regression."""
 
-    exact = True
+    exact = conjugate = True
 
     def __init__(self, site: str, groups: Groups, monotone: bool, imagined: Tensor) -> None:
         super().__init__(site, groups, "identity", None, monotone, imagined)
@@ -204,3 +204,29 @@ class SaturatedPart(LinearPart):
             tied = a.bmm(previous[at].unsqueeze(-1)).squeeze(-1) <= b + 1e-12
             p[at] = solve_quadratic((weight + 1e-6).diag_embed(), pull, a, b, tied)
         return {self.site: p[:, :-1].clamp(EDGE, 1 - EDGE)}
+
+    @cached_property
+    def _turns(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Groups at even and at odd heights, none of which bounds another, with those below and above each.
+
+        Lists of neighbours are padded with the places of a 0 and a 1 after the last group.
+        """
+        groups, below, above, odd = self.groups, [], [], []
+        for start, lattice in zip(groups.starts, groups.lattices, strict=True):
+            steps = start + lattice.steps[: None if self.monotone else 0]
+            below += [steps[steps[:, 1] == g, 0] for g in range(start, start + len(lattice))]
+            above += [steps[steps[:, 0] == g, 1] for g in range(start, start + len(lattice))]
+            odd += list(np.unique(lattice.bits.sum(axis=1), return_inverse=True)[1] % 2)
+        lower, upper = (
+            _padded([np.append(own, end) for own in lists], end, groups.device)
+            for lists, end in ((below, len(groups)), (above, len(groups) + 1))
+        )
+        turns = [torch.as_tensor(np.flatnonzero(np.equal(odd, turn)), device=groups.device) for turn in (0, 1)]
+        return [(own, lower[own], upper[own]) for own in turns]
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        p, counts = _spare(_spare(values[self.site]), 1.0), counts + self.imagined
+        for own, below, above in self._turns:
+            moved = truncated_beta_move(p[:, own], counts[..., own], p[:, below].amax(-1), p[:, above].amin(-1))
+            p.index_copy_(1, own, moved)
+        return {self.site: p[:, :-2]}

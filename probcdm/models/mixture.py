@@ -46,11 +46,11 @@ class Mixture:
         batch = logs.shape[:-1]
         return logs.gather(-1, self.factors.view(-1).expand(*batch, -1)).view(batch + self.factors.shape)
 
-    def expect(self, evidence: Evidence, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    def expect(self, evidence: Evidence, dtype: torch.dtype, draw: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The E-step, with products in ``dtype`` and sums in float64.
 
         Returns the log-likelihood (P,), expected right and wrong answers (P, 2, G), and expected students
-        (P, cohorts, C).
+        (P, cohorts, C). With ``draw``, each row counts in one class drawn from its posterior.
         """
         n, n_cohorts, n_classes = self.shares.shape
         exact = evidence.fold(self.coefficients().flatten(0, 1))
@@ -59,9 +59,9 @@ class Mixture:
         rows = min(len(evidence), max(512, cells // n_classes))
         chunks, at_once = evidence.chunks(rows, dtype), max(1, cells // (rows * n_classes))
         if at_once >= n:
-            bits, totals = _sum_rows(rounded, n_classes, chunks)
+            bits, totals = _sum_rows(rounded, n_classes, chunks, draw)
         else:
-            sums = [_sum_rows(some, n_classes, chunks) for some in rounded.split(at_once * n_classes)]
+            sums = [_sum_rows(some, n_classes, chunks, draw) for some in rounded.split(at_once * n_classes)]
             bits, totals = map(torch.cat, zip(*sums, strict=True))
         if dtype != exact.dtype:  # rounding a coefficient errs alike on every row: take that back
             bits += exact.sub_(rounded).mul_(totals).view(n, -1).sum(1)
@@ -105,7 +105,7 @@ def factor_table(member: np.ndarray, n_groups: int, n_cohorts: int) -> np.ndarra
     return np.ascontiguousarray(np.concatenate([member, member + n_groups, shares], axis=1))
 
 
-def _sum_rows(coefficients: Tensor, n_classes: int, chunks: list[Chunk]) -> tuple[Tensor, Tensor]:
+def _sum_rows(coefficients: Tensor, n_classes: int, chunks: list[Chunk], draw: bool) -> tuple[Tensor, Tensor]:
     """The log-likelihood in bits (P,), and the expected total of each feature in each class (P C, F)."""
 
     def one(features: Tensor, weight: Tensor, exact_weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,7 +114,11 @@ def _sum_rows(coefficients: Tensor, n_classes: int, chunks: list[Chunk]) -> tupl
         top = joint.amax(1, keepdim=True)
         joint.sub_(top).clamp_min_(-60).exp2_()  # the floor keeps slow subnormal numbers out
         mass = joint.sum(1, keepdim=True)
-        joint.mul_(weight / mass)
+        if draw:
+            drawn = (joint[:, :-1].cumsum(1) < mass * torch.rand_like(mass)).sum(1, keepdim=True)
+            joint.zero_().scatter_(1, drawn, weight.expand_as(mass))
+        else:
+            joint.mul_(weight / mass)
         return mass.log2_().add_(top).squeeze(1).double().mv(exact_weight), features.mm(table.t())
 
     bits, totals = one(*chunks[0])

@@ -27,6 +27,7 @@ class Part:
     priors: Priors
     structural = False
     exact = False  # whether one call of `maximise` reaches the maximum
+    conjugate = False  # whether it has `draw`
 
     def probabilities(self, values: Values) -> Tensor:
         raise NotImplementedError
@@ -34,6 +35,10 @@ class Part:
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values | None:
         """A short cut that raises the expected log-likelihood, or None to leave that to the engine."""
         return None
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        """New values, by a move that keeps their posterior given these counts."""
+        raise NotImplementedError
 
     def expected_log_likelihood(self, values: Values, counts: Tensor) -> Tensor:
         """One number for each particle, the first dimension."""

@@ -97,7 +97,7 @@ class Saturated(BuiltInStructure):
 
 
 class _SaturatedPart(Part):
-    structural = exact = True
+    structural = exact = conjugate = True
 
     def __init__(self, space: PatternSpace, strength: float) -> None:
         sizes = np.bincount(space.classes)
@@ -120,6 +120,9 @@ class _SaturatedPart(Part):
         counts = self.pooled(values, counts) + (prior * self.imagined + TRACE)
         return {"class_probabilities": counts / counts.sum(-1, keepdim=True)}
 
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        return {"class_probabilities": dist.Dirichlet(self.pooled(values, counts) + (1 + self.imagined)).sample()}
+
 
 @dataclass(frozen=True)
 class Independent(BuiltInStructure):
@@ -139,7 +142,7 @@ class Independent(BuiltInStructure):
 
 
 class _IndependentPart(Part):
-    structural = exact = True
+    structural = exact = conjugate = True
 
     def __init__(self, space: PatternSpace, imagined: float) -> None:
         self.outcomes, self.imagined = space.outcomes, imagined
@@ -153,6 +156,11 @@ class _IndependentPart(Part):
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
         masters, others = (counts @ self.outcomes + (prior * self.imagined + TRACE)).chunk(2, -1)
         return {"attribute_probability": masters / (masters + others)}
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        return {
+            "attribute_probability": dist.Beta(*(counts @ self.outcomes + (1 + self.imagined)).chunk(2, -1)).sample()
+        }
 
 
 class _ScoredPart(Part):

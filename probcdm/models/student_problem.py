@@ -114,6 +114,12 @@ class StudentProblem:
         """Of the shared sites, and of one student's."""
         return self.formulas.priors | self.formulas.student_priors
 
+    @property
+    def size(self) -> int:
+        """How many numbers the program samples."""
+        own = self.formulas.student_priors
+        return sum(p.shape().numel() * (self.n_students if name in own else 1) for name, p in self.priors.items())
+
     def sample_students(self, n: int) -> Values:
         return {name: prior.sample((n, self.n_students)) for name, prior in self.formulas.student_priors.items()}
 

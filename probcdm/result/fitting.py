@@ -15,6 +15,7 @@ from probcdm.data.labels import listed, suggestion
 from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
 from probcdm.inference.runtime import isolated, usable
+from probcdm.inference.small_sample import small_sample_posterior
 from probcdm.models import LCDM, HierCDF, Model
 from probcdm.result.base import Fit
 from probcdm.result.lcdm_fit import LCDMFit
@@ -40,8 +41,12 @@ def _engine(given: Any) -> Engine:
     return engine
 
 
-def _default(model: Model, problem: Any, prior: bool) -> Estimate:
-    return _engine(model.default_engine).run(problem, prior)
+def _default(model: Model, problem: Any, prior: bool, data: Responses) -> Estimate:
+    estimate = _engine(model.default_engine).run(problem, prior)
+    # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.
+    if prior and estimate.method == "PSO-EM" and getattr(model, "monotone", False):
+        return small_sample_posterior(problem, estimate, data.n_answers)
+    return estimate
 
 
 def fit(
@@ -96,7 +101,9 @@ def fit(
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
         try:
-            estimate = _default(model, problem, prior) if engine is None else _engine(engine).run(problem, prior)
+            estimate = (
+                _default(model, problem, prior, answers) if engine is None else _engine(engine).run(problem, prior)
+            )
         except Unsuited as reason:
             working = [name for name, kind in ENGINES.items() if not kind.refusal(problem, prior)]
             raise DataError(
