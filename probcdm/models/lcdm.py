@@ -71,8 +71,9 @@ class LCDM(Model):
         self.structure = resolve(structure, Structure, STRUCTURES, "structure")
         self.anchors = None if anchors is None else anchor_table(anchors)
         n_items, n_attributes = self.qmatrix.shape
-        edges = self.hierarchy.indices(self.qmatrix.attributes) if self.hierarchy.edges else np.zeros((0, 2))
-        self.above = ancestry(n_attributes, edges)
+        known = self.qmatrix.attributes
+        self.edges = self.hierarchy.indices(known) if self.hierarchy.edges else np.zeros((0, 2), dtype=np.int64)
+        self.above = ancestry(n_attributes, self.edges)
         limit = min(MAX_PATTERNS, MAX_CELLS // n_items)
         patterns = admissible(self.above, limit)
         if patterns is None:

@@ -21,6 +21,7 @@ from probcdm.data.sources import open_table
 from probcdm.errors import DataError
 from probcdm.inference import Estimate
 from probcdm.inference.protocols import Values
+from probcdm.result.guidance import ready_degrees, weakest_prerequisites
 
 
 class Summary(str):
@@ -119,6 +120,48 @@ class Fit:
         """
         data = self.responses(new, extra)
         return self._by_attribute(self._own_mastery.copy() if data is self.data else self._mastery(data), data)
+
+    def _ready(self, data: Responses) -> np.ndarray:
+        return ready_degrees(self, data)
+
+    def ready(self, new: Any = None) -> pd.DataFrame:
+        """What each student is ready to learn next.
+
+        Parameters
+        ----------
+        new : Responses, or anything that ``read_responses`` takes, optional
+            Other students, who are scored without a refit.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Students by attributes: the probability that the attribute is not mastered while all its direct
+            prerequisites are. For an attribute without any, that is one less its mastery.
+        """
+        if not hasattr(self.model, "edges"):
+            raise DataError(f"{self.model!r} has no mastery by attribute. Fit an LCDM or a HierCDF.")
+        data = self.responses(new)
+        return self._by_attribute(self._ready(data), data)
+
+    def held_back(self, new: Any = None, *, threshold: float = 0.5) -> pd.DataFrame:
+        """The unmet prerequisite that most holds each student back on each attribute.
+
+        Parameters
+        ----------
+        new : Responses, or anything that ``read_responses`` takes, optional
+            Other students, who are scored without a refit.
+        threshold : float
+            Mastery below this counts as not mastered.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Students by attributes, as categories: the direct prerequisite with the lowest mastery. A cell is
+            ``""`` where the attribute is mastered, or all its prerequisites are.
+        """
+        if not 0 <= threshold <= 1:
+            raise DataError(f"threshold must lie between 0 and 1, not {threshold!r}.")
+        return weakest_prerequisites(self.mastery(new), self.model.edges, threshold)
 
     def answer_counts(self, new: Any = None) -> pd.DataFrame:
         """How many of each student's answers need each attribute.

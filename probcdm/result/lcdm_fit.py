@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,7 +22,7 @@ from probcdm.inference.runtime import isolated
 from probcdm.models.mixture import Mixture
 from probcdm.models.patterns import pattern_names
 from probcdm.parallel import each
-from probcdm.result import information
+from probcdm.result import guidance, information
 from probcdm.result.base import Fit
 from probcdm.result.item_table import free_terms, item_table
 from probcdm.result.pattern_posterior import PatternPosterior
@@ -37,6 +38,11 @@ class LCDMFit(Fit):
     def probabilities(self) -> tuple[Tensor, Tensor]:
         """For each draw, every item group's chance of success (P, G) and the shares (P, cohorts, patterns)."""
         return self.problem.probabilities(self.estimate.draws)
+
+    @cached_property
+    def success(self) -> Tensor:
+        """(P, G) for each draw, every item group's chance of success."""
+        return self.probabilities[0]
 
     @cached_property
     def point(self) -> Values:
@@ -91,6 +97,46 @@ class LCDMFit(Fit):
     def _mastery(self, data: Responses) -> np.ndarray:
         return self.posterior.probability(data, self.model.patterns)
 
+    def _ready(self, data: Responses) -> np.ndarray:
+        return self.posterior.probability(data, guidance.ready_patterns(self.model.patterns, self.model.edges))
+
+    def next_item(self, new: Any = None, *, items: Sequence[Any] | None = None, repeat: bool = False) -> pd.DataFrame:
+        """The item whose answer is expected to tell most about each student's pattern.
+
+        Parameters
+        ----------
+        new : Responses, or anything that ``read_responses`` takes, optional
+            Other students, or the same ones with more answers.
+        items : sequence, optional
+            The items to choose from; by default all.
+        repeat : bool
+            Also consider items that the student has answered, as when a parallel item can be set.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By student: the item, and its gain, which is the mutual information of answer and pattern in bits.
+            Where no item is left, the item is ``""`` and the gain is 0.
+        """
+        data, names = self.responses(new), self.model.qmatrix.items
+        wanted = list(names) if items is None else [items] if isinstance(items, str) else list(items)
+        offered = positions(wanted, names)
+        if (offered < 0).any():
+            unknown = [item for item, j in zip(wanted, offered, strict=True) if j < 0]
+            raise DataError(f"items names {listed(unknown)}, which the Q-matrix lacks. Correct the name.")
+        best, gain = np.full(len(data), -1), np.zeros(len(data))
+        success = self.success.mean(0)
+        by_group = torch.stack([success, guidance.entropy(success)])
+        for run in _runs(len(data), 2 * len(names)):
+            some = data if len(run) == len(data) else data.take(run)
+            allowed = np.isin(np.arange(len(names)), offered) & ((some.marks.toarray() == 0) | repeat)
+            if allowed.any():
+                gains = np.where(allowed, guidance.information(*self.posterior.item_means(some, by_group)), -1)
+                best[run] = np.where(allowed.any(axis=1), gains.argmax(axis=1), -1)
+                gain[run] = gains.max(axis=1, initial=0)
+        chosen = np.array([*names, ""], dtype=object)[best]
+        return pd.DataFrame({"item": chosen, "gain": gain}, data.students.rename("student"))
+
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         asked, row = np.unique(student, return_inverse=True)
         return self.posterior.success_rates(data if len(asked) == len(data) else data.take(asked))[row, item]
@@ -132,7 +178,7 @@ class LCDMFit(Fit):
             errors = torch.cat(list(runs))
         elif self.n_draws == 1:
             errors = self.covariance
-        return item_table(self.problem, self.probabilities[0], scale, errors)
+        return item_table(self.problem, self.success, scale, errors)
 
     def class_probabilities(self, group: Any = None) -> pd.Series:
         """Each pattern's share of the population, or of one group.
@@ -167,7 +213,7 @@ class LCDMFit(Fit):
     def profiles(self, new: Any = None) -> pd.Series:
         """Each student's most probable pattern. Of patterns that tie, it gives the first listed."""
         data = self.responses(new)
-        runs = np.array_split(np.arange(len(data)), min(len(data), 1 + len(data) * len(self._patterns) // 2**22))
+        runs = _runs(len(data), len(self._patterns))
         best = np.concatenate([self.posterior.patterns(data.take(run)).argmax(axis=1) for run in runs])
         return pd.Series(self._patterns[best], data.students.rename("student"), name="pattern")
 
@@ -217,6 +263,11 @@ class LCDMFit(Fit):
     def _details(self) -> list[str]:
         common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
         return [*super()._details(), f"Commonest patterns\n{common}"]
+
+
+def _runs(n_students: int, width: int) -> list[np.ndarray]:
+    """Students in runs for which a table of this width is small."""
+    return np.array_split(np.arange(n_students), min(n_students, 1 + n_students * width // 2**22))
 
 
 def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:

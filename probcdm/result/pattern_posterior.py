@@ -93,6 +93,11 @@ class PatternPosterior:
         """(students, items) the probability of a right answer."""
         return self._average(data, lambda mixture, _: mixture.success[:, mixture.member])
 
+    def item_means(self, data: Responses, by_group: Tensor) -> np.ndarray:
+        """(M, students, items) the expectation of quantities (M, G), each from 0 to 1, over every item's groups."""
+        flat = self._average(data, lambda m, within: by_group.T[m.member].flatten(1).expand(len(within), -1, -1))
+        return flat.reshape(len(data), -1, len(by_group)).transpose(2, 0, 1)
+
     def patterns(self, data: Responses) -> np.ndarray:
         """(students, patterns)."""
         result = np.empty((len(data), self.shares.shape[-1]))
