@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,16 @@ from probcdm.inference.space import Unconstrained, base_support, log_prior
 
 MAX_PARAMETERS = 3000  # the information takes their square in memory, and their cube in time
 FLAT = 1e-13  # an eigenvalue below this share of the largest counts as zero
+
+
+@torch.enable_grad()
+def _derivative(function: Callable[[Tensor], Tensor], x: Tensor, direction: Tensor) -> Tensor:
+    """As ``torch.autograd.functional.jvp``, whose first call spends 0.4 s importing SymPy."""
+    x = x.detach().requires_grad_()
+    y = function(x)
+    dual = torch.zeros_like(y, requires_grad=True)
+    (pulled,) = torch.autograd.grad((y * dual).sum(), x, create_graph=True)
+    return torch.autograd.grad((pulled * direction).sum(), dual)[0]
 
 
 class Tangents:
@@ -48,7 +59,7 @@ class Tangents:
 
         at_once = max(1, 2**18 // len(self.problem.classes))
         runs = zip(self.points.split(at_once), self.directions.split(at_once), strict=True)
-        return torch.cat([torch.autograd.functional.jvp(probabilities, *run)[1] for run in runs]).T
+        return torch.cat([_derivative(probabilities, *run) for run in runs]).T
 
     def prior_curvature(self) -> Tensor:
         """(d, d)."""
@@ -56,7 +67,10 @@ class Tangents:
         def total(x: Tensor) -> Tensor:
             return torch.as_tensor(log_prior(self.problem.priors, self._values(x)), device=x.device).sum() + 0 * x.sum()
 
-        return -torch.autograd.functional.vhp(total, self.points, self.directions)[1] @ self.directions.T
+        def slope(x: Tensor) -> Tensor:
+            return torch.autograd.grad(total(x), x, create_graph=True)[0] + 0 * x
+
+        return -_derivative(slope, self.points, self.directions) @ self.directions.T
 
 
 def outer_products(problem: Any, values: Values, jacobian: Tensor, weights: list[Tensor]) -> list[Tensor]:
@@ -91,8 +105,11 @@ class Covariance:
         return (gradient @ self.root[rows]).norm(dim=1), loose
 
 
-def covariance(problem: Any, values: Values, prior: bool) -> Covariance | None:
-    """With the prior's curvature if it is on, and as a sandwich under weights. None if too large."""
+def covariance(problem: Any, values: Values, prior: bool, known_shares: bool = False) -> Covariance | None:
+    """With the prior's curvature if it is on, and as a sandwich under weights. None if too large.
+
+    ``known_shares`` leaves the class shares out of the information, which makes the errors too small.
+    """
     if Unconstrained(problem.priors).size > MAX_PARAMETERS:
         return None
     tangents, weights = Tangents(problem, values), [problem.evidence.weight]
@@ -102,6 +119,9 @@ def covariance(problem: Any, values: Values, prior: bool) -> Covariance | None:
     jacobian = tangents.jacobian()
     belief = tangents.prior_curvature() if prior else 0
     information, *meat = (total + belief for total in outer_products(problem, values, jacobian, weights))
+    if known_shares:
+        own = (jacobian[: sum(problem.sizes)] != 0).any(0)
+        jacobian, information, meat = jacobian[:, own], information[own][:, own], [m[own][:, own] for m in meat]
     information, scale = _standardised(information)
     heights, axes = torch.linalg.eigh(information)
     known, axes = heights > FLAT * heights[-1], scale[:, None] * axes

@@ -1,0 +1,90 @@
+"""Whether each item behaves as the model says."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from probcdm.evaluation.latent import (
+    answered_rows,
+    class_counts,
+    item_groups,
+    listed_fit,
+    squared_weights,
+    success_table,
+)
+from probcdm.evaluation.significance import check_share, chi_square_table, wald
+from probcdm.result import Fit, LCDMFit
+
+NEAR_END = 1e-4  # probabilities keep this far from 0 and 1
+
+
+def item_fit(fit: Fit, alpha: float = 0.05, tolerance: float = 0.05) -> pd.DataFrame:
+    """The size and the significance of each item's misfit, at the maximum of the likelihood.
+
+    The test predicts each answer from the student's other answers. It is the score test of whether the errors
+    still depend on the attributes or on the share of other answers that are right.
+
+    Parameters
+    ----------
+    fit : LCDMFit
+    alpha : float
+        The chance of flagging any item of a true model is at most this.
+    tolerance : float
+        An item whose rmsea is smaller is not flagged, however significant.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By item: ``rmsea``, the root mean squared gap between the classes' observed and fitted success rates;
+        statistic, df, p_value, p_holm and flagged.
+    """
+    check_share(alpha)
+    best = listed_fit(fit, "item_fit").maximum
+    right, seen = class_counts(best)
+    gap = (right - seen * success_table(best)).square() / seen.clamp(min=1e-300)
+    table = chi_square_table(_score_tests(best), best.model.qmatrix.items.rename("item"))
+    table.insert(0, "rmsea", (gap.sum(0) / seen.sum(0)).sqrt().cpu().numpy())
+    table["flagged"] = (table["p_holm"] < alpha) & (table["rmsea"] >= tolerance)
+    return table
+
+
+def _class_mastery(fit: LCDMFit) -> Tensor:
+    """(classes, attributes) the share of each class's patterns that have each attribute."""
+    means = pd.DataFrame(fit.model.patterns).groupby(fit.problem.classes).mean()
+    return torch.tensor(means.to_numpy(), device=fit.device)
+
+
+def _score_tests(fit: LCDMFit) -> list[tuple[float, int]]:
+    success, mastery = success_table(fit).clamp(NEAR_END, 1 - NEAR_END), _class_mastery(fit)
+    exact, weights, squares = success_table(fit), fit.problem.evidence.weight, squared_weights(fit)
+    groups = [item_groups(fit, j) for j in range(success.shape[1])]
+    sums: dict[int, Tensor] = {}
+    for run, marks, posterior in answered_rows(fit):
+        total, answers = (marks > 0).sum(1), (marks != 0).sum(1)
+        for j, own in enumerate(groups):
+            (rows,) = marks[:, j].nonzero(as_tuple=True)
+            right = (marks[rows, j] > 0).double()
+            # Dividing by this answer's likelihood leaves the posterior given the others.
+            others = posterior[rows] / torch.stack([1 - exact[:, j], exact[:, j]]).clamp(min=1e-15)[right.long()]
+            others /= others.sum(1, keepdim=True)
+            inside = torch.nn.functional.one_hot(fit.mixture.member[:, j] - own.start, own.stop - own.start)
+            rest = (total[rows] - right) / (answers[rows] - 1).clamp(min=1)
+            x = torch.cat([others @ torch.cat([inside, mastery], 1), rest[:, None]], 1)
+            p = others @ success[:, j]
+            scaled, weight = x.T / (p * (1 - p)), weights[run][rows]
+            parts = [(scaled * weight) @ x, (scaled * squares[run][rows]) @ x, scaled @ (weight * (right - p))[:, None]]
+            sums[j] = torch.cat(parts, 1) + sums.get(j, 0)
+    return [_beyond_groups(sums[j].cpu().numpy(), own.stop - own.start) for j, own in enumerate(groups)]
+
+
+def _beyond_groups(sums: np.ndarray, n_groups: int) -> tuple[float, int]:
+    """From the information, the score's variance and the score, side by side, with the item's groups first."""
+    information, variance, score = np.split(sums, [len(sums), 2 * len(sums)], axis=1)
+    slopes = information[n_groups:, :n_groups] @ np.linalg.pinv(information[:n_groups, :n_groups], 1e-12)
+    partial = np.hstack([-slopes, np.eye(len(slopes))])
+    heights, axes = np.linalg.eigh(partial @ variance @ partial.T)
+    new = heights > 1e-7 * variance.diagonal().max()
+    return wald(partial @ score[:, 0], axes[:, new] * np.sqrt(heights[new]))
