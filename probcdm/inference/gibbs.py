@@ -12,7 +12,6 @@ from probcdm.inference.protocols import Estimate, Values, require
 from probcdm.inference.pso import PSOEM
 from probcdm.inference.runtime import progress_bar
 
-FIRST_SWEEPS = 250
 MAX_CELLS = 2**24  # of the draws kept
 
 
@@ -30,7 +29,8 @@ class Gibbs:
         The most to keep of each chain; longer chains are thinned.
     warmup : int
         Sweeps that are left out.
-    max_sweeps : int
+    sweeps, max_sweeps : int
+        The length of the chains at first, and at most.
     r_hat, ess : float
         It has converged when every parameter has a lower R-hat and a higher bulk effective sample size.
     start : dict of Tensor, optional
@@ -40,13 +40,14 @@ class Gibbs:
     chains: int = 4
     draws: int = 1000
     warmup: int = 250
+    sweeps: int = 1000
     max_sweeps: int = 128_000
     r_hat: float = 1.01
     ess: float = 400
     start: Values | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if self.chains < 1 or min(self.draws, self.max_sweeps) < 8:
+        if self.chains < 1 or min(self.draws, self.sweeps, self.max_sweeps) < 8:
             raise ValueError("Gibbs needs at least one chain, and at least 8 draws and sweeps.")
 
     @staticmethod
@@ -64,7 +65,7 @@ class Gibbs:
         values = {name: value.expand(self.chains, *value.shape[1:]) for name, value in start.items()}
         most = min(self.draws, max(100, MAX_CELLS // sum(value.numel() for value in values.values())))
         kept: list[Values] = []
-        sweeps, goal, every = -self.warmup, min(FIRST_SWEEPS, self.max_sweeps), 1
+        sweeps, goal, every = -self.warmup, min(self.sweeps, self.max_sweeps), 1
         with progress_bar("Gibbs") as bar:
             while True:
                 while goal // every > most:

@@ -47,7 +47,7 @@ class NUTS:
     draws: int = 1000
     max_draws: int | None = None
     warmup: int = 300
-    target_accept: float = 0.85
+    target_accept: float = 0.8
     max_depth: int = 8
     r_hat: float = 1.01
     ess: float = 400

@@ -9,19 +9,28 @@ from probcdm.inference.gibbs import Gibbs
 from probcdm.inference.protocols import Estimate
 from probcdm.inference.svi import SVI
 
-FEW_ANSWERS = 50  # for each item parameter
-GIBBS_BUDGET = 2e9  # cells of E-step in one chain
+FEW, VERY_FEW = 100, 30  # answers for each item parameter
+GIBBS_BUDGET = 5e7  # cells of E-step in one chain, at first
+
+
+def _is_small(problem: Any, n_answers: int) -> bool:
+    """With nearly as many class proportions as students, their prior would outweigh any but a tiny sample."""
+    items, structure = (
+        sum(p.shape().numel() for part in problem.parts if part.structural == kind for p in part.priors.values())
+        for kind in (False, True)
+    )
+    return n_answers < items * (FEW if 4 * structure <= problem.n_students else VERY_FEW)
 
 
 def small_sample_posterior(problem: Any, mode: Estimate, n_answers: int) -> Estimate:
     """Draws by Gibbs where the parts allow it and else by SVI; or the mode, where the sample is large."""
-    items = [prior for part in problem.parts if not part.structural for prior in part.priors.values()]
-    if n_answers >= FEW_ANSWERS * sum(prior.shape().numel() for prior in items):
+    if not _is_small(problem, n_answers):
         return mode
     if Gibbs.refusal(problem, True):
         found = SVI(start=mode.draws).run(problem, True)
     else:
         # Mastery is a mean over the draws, which needs far fewer of them than a parameter's tails do.
-        sweeps = int(min(16_000, max(250, GIBBS_BUDGET / problem.cost)))
-        found = Gibbs(draws=250, max_sweeps=sweeps, r_hat=1.05, ess=100, start=mode.draws).run(problem, True)
+        sweeps = int(min(1000, max(250, GIBBS_BUDGET / problem.cost)))
+        sampler = Gibbs(draws=250, sweeps=sweeps, max_sweeps=16 * sweeps, r_hat=1.05, ess=100, start=mode.draws)
+        found = sampler.run(problem, True)
     return replace(found, method=f"{mode.method}, then {found.method}", history=mode.history)

@@ -175,7 +175,9 @@ class SaturatedPart(LinearPart):
 
     def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
         design = np.eye(len(lattice))
-        return design, *_limits(lattice, design, 0.0, 1.0, self.monotone)
+        a, b = _limits(lattice, design, 0.0, 1.0, self.monotone)
+        below_top = design[-1] - design[: -1 if self.monotone else 0]  # implied, but the bijection needs it
+        return design, np.concatenate([a, below_top]), np.pad(b, (0, len(below_top)))
 
     def _probability(self, coefficients: Tensor) -> Tensor:
         return coefficients

@@ -23,14 +23,17 @@ class SparseRows:
     value: Tensor
 
     @classmethod
-    def block_diagonal(cls, blocks: Sequence[np.ndarray], device: torch.device) -> SparseRows:
-        """Each row lists its last entry first."""
+    def block_diagonal(cls, blocks: Sequence[np.ndarray], device: torch.device, ends_first: bool = False) -> SparseRows:
+        """Each row lists its last entry first. With ``ends_first``, a block's last column counts as its second."""
         distinct = {id(block): block for block in blocks}
         width = max(1, *(int((block != 0).sum(axis=1).max(initial=0)) for block in distinct.values()))
         entries = {}
         for key, block in distinct.items():
             padded = np.concatenate([block, np.zeros((len(block), width))], axis=1)
-            columns = np.argsort(-np.arange(1, padded.shape[1] + 1) * (padded != 0), kind="stable")[:, :width]
+            rank = np.arange(1.0, padded.shape[1] + 1)
+            if ends_first:
+                rank[block.shape[1] - 1] = 1.5
+            columns = np.argsort(-rank * (padded != 0), kind="stable")[:, :width]
             entries[key] = columns, np.take_along_axis(padded, columns, axis=1)
         index, value = (np.concatenate([entries[id(block)][i] for block in blocks]) for i in (0, 1))
         rows, widths = np.array([block.shape for block in blocks]).T
@@ -64,7 +67,8 @@ class Polytope(constraints.Constraint):
     """Vectors whose blocks each satisfy ``A @ x >= b``.
 
     Coordinates are so ordered that any value within the bounds set by earlier ones can be completed.
-    With ``probabilities``, the coordinates are themselves probabilities.
+    With ``probabilities``, the coordinates are themselves probabilities, and each block's last is placed
+    second: the two ends of an item are best known, and should not hang on the groups between them.
     """
 
     event_dim = 1
@@ -80,7 +84,7 @@ class Polytope(constraints.Constraint):
 
     @cached_property
     def _rows(self) -> tuple[SparseRows, Tensor]:
-        rows = SparseRows.block_diagonal([a for a, _ in self.blocks], self.device)
+        rows = SparseRows.block_diagonal([a for a, _ in self.blocks], self.device, self.probabilities)
         return rows, torch.as_tensor(np.concatenate([b for _, b in self.blocks]), device=self.device)
 
     def check(self, value: Tensor) -> Tensor:
