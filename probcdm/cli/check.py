@@ -1,0 +1,58 @@
+"""probcdm check."""
+
+from __future__ import annotations
+
+import warnings
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import probcdm as pc
+from probcdm.cli import inputs
+from probcdm.data import Responses
+from probcdm.data.labels import listed
+
+
+def _gaps(data: Responses) -> list[str]:
+    answers = np.bincount(data.marks.indices, minlength=len(data.items))
+    alike = (answers > 1) & (np.abs(data.marks.sum(axis=0, dtype=np.int64)) == answers)
+    found = {
+        "Students with no answers": data.students[np.diff(data.marks.indptr) == 0],
+        "Items that nobody answered": data.items[answers == 0],
+        "Items that everyone got right, or everyone wrong": data.items[alike],
+    }
+    return [f"{what}: {listed(labels)}." for what, labels in found.items() if len(labels)]
+
+
+def run(args: Namespace) -> tuple[dict[str, Any], str]:
+    q, hierarchy = inputs.design(args)
+    summary: dict[str, Any] = {"command": "check", "items": q.shape[0], "attributes": q.shape[1]}
+    summary["edges"] = len(hierarchy.edges)
+    lines, notes = [f"Q-matrix    {q.shape[0]:,} items, {q.shape[1]:,} attributes: {listed(q.attributes, 8)}"], []
+    if args.hierarchy:
+        lines.append(f"Hierarchy   {len(hierarchy.edges):,} edges")
+    if args.responses:
+        data = inputs.responses(args).aligned(q.items)
+        if not data.n_answers:
+            raise pc.DataError(f"{args.responses} holds no answer to any item. Check that the scores are 0 or 1.")
+        right = float(np.mean(data.marks.data > 0))
+        summary |= {"students": len(data), "answers": data.n_answers, "carried": list(data.carried)}
+        lines.append(f"Responses   {len(data):,} students, {data.n_answers:,} answers, {right:.0%} right")
+        if len(data.carried.columns):
+            lines.append(f"Carried     {listed(data.carried, 8)}")
+        notes += _gaps(data)
+    summary["model"] = repr(inputs.model(args, q, hierarchy))
+    lines.append(f"Model       {summary['model']}")
+    if args.model == "lcdm":
+        hard = None if (args.structure or "").lower() == "network" else hierarchy
+        findings = pc.evaluation.check_qmatrix(q, hierarchy=hard, rule=inputs.rules(args, q))
+        for level, message in zip(findings["level"], findings["message"], strict=True):
+            if level == "problem":
+                warnings.warn(message, pc.DataWarning, stacklevel=1)
+            else:
+                lines.append(f"{'OK' if level == 'ok' else 'Caution'}: {message}")
+        summary["findings"] = findings.to_dict("records")
+    lines += [f"Note: {note}" for note in notes]
+    lines.append("The files can be fitted" + (", but see the warnings." if args.warnings else "."))
+    return summary | {"notes": notes, "warnings": list(args.warnings)}, "\n".join(lines)

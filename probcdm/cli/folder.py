@@ -1,0 +1,45 @@
+"""The folder of results: nothing in it is replaced unasked, and no file appears until all are written."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from probcdm.errors import DataError
+from probcdm.files import atomic
+
+
+class Folder:
+    """The files that a command will write. Making one checks that they can be, before any long work."""
+
+    def __init__(self, args: Namespace, names: list[str], replaceable: frozenset[str] = frozenset()) -> None:
+        self.path: Path = args.out
+        self.names = [name for name in names if not (name == "report.html" and args.no_report)]
+        self.stale = self.path / "report.html" if args.no_report else None
+        self._inputs = [value for name, value in vars(args).items() if isinstance(value, Path) and name != "out"]
+        self._guarded = [] if args.overwrite else [name for name in names if name not in replaceable]
+        self._check()
+
+    def _check(self) -> None:
+        nearest = next(path for path in (self.path.absolute(), *self.path.absolute().parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise DataError(f"{nearest} is not a folder that can be written to. Choose another --out.")
+        for target in (self.path / name for name in self.names):
+            if target.is_dir():
+                raise DataError(f"{target} is a folder, where a result would go. Choose another --out.")
+            if target.exists() and any(given.exists() and given.samefile(target) for given in self._inputs):
+                raise DataError(f"{target} is an input, and a result would replace it. Choose another --out.")
+        if taken := [name for name in self._guarded if (self.path / name).exists()]:
+            raise DataError(f"{self.path} already holds {', '.join(taken)}. Choose another --out, or pass --overwrite.")
+
+    @contextmanager
+    def drafts(self) -> Iterator[dict[str, Path]]:
+        """A path for each name. The files take their places only if the block succeeds."""
+        with ExitStack() as stack:
+            yield {name: stack.enter_context(atomic(self.path / name)) for name in self.names}
+            self._check()  # another run may have finished meanwhile
+        if self.stale:
+            self.stale.unlink(missing_ok=True)  # it would describe the results that were replaced

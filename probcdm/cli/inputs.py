@@ -1,0 +1,69 @@
+"""From arguments to data and a model."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+import pandas as pd
+
+import probcdm as pc
+from probcdm.data import Hierarchy, QMatrix, Responses
+from probcdm.data.labels import listed, positions, suggestion
+from probcdm.data.sources import open_table
+
+
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def responses(args: Namespace) -> Responses:
+    names = ("student", "item", "score", "missing", "repeats", "extra", "weights", "groups", "sheet")
+    return pc.read_responses(args.responses, **_given(args, *names))
+
+
+def design(args: Namespace) -> tuple[QMatrix, Hierarchy]:
+    q = pc.read_qmatrix(args.qmatrix, item=args.qmatrix_item, attribute=args.attribute, sheet=args.qmatrix_sheet)
+    hierarchy = pc.read_hierarchy(args.hierarchy, parent=args.parent, child=args.child, sheet=args.hierarchy_sheet)
+    hierarchy.indices(q.attributes)
+    return q, hierarchy
+
+
+def rules(args: Namespace, q: QMatrix) -> str | list[str]:
+    """One rule, or one for each item."""
+    rule = args.rule or "lcdm"
+    if not args.item_rule:
+        return rule
+    each = [rule] * len(q.items)
+    for item, own in args.item_rule:
+        (j,) = positions([item], q.items)
+        if j < 0:
+            raise pc.DataError(
+                f"--item-rule names {listed([item])}, which the Q-matrix lacks.{suggestion(item, q.items)}"
+            )
+        each[j] = own
+    return each
+
+
+def _anchors(args: Namespace, q: QMatrix) -> pd.DataFrame | None:
+    from probcdm.reporting.csv_files import as_spreadsheet_text
+
+    if args.anchors is None:
+        return None
+    table = open_table(args.anchors, "anchors")
+    item, term, estimate = (table.column(name) for name in ("item", "term", "estimate"))
+    numbers = pd.to_numeric(estimate.cells().str.replace(",", "."), errors="coerce")
+    if numbers.hasnans:
+        raise pc.DataError(f"{table.place(estimate, numbers.isna().argmax())}: not a number. Copy it from items.csv.")
+    written = {as_spreadsheet_text(str(name)): name for name in q.items}
+    frame = pd.DataFrame({"item": [written.get(name, name) for name in item.cells()], "estimate": numbers})
+    guarded = tuple(as_spreadsheet_text(str(name)) for name in q.attributes if str(name)[0] in "=+-@")
+    frame["term"] = [name[1:] if name[:1] == "'" and name.startswith(guarded) else name for name in term.cells()]
+    return frame
+
+
+def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy) -> Any:
+    if args.model == "hiercdf":
+        return pc.HierCDF(q, hierarchy, pooling=not args.no_pooling, **_given(args, "interaction", "penalty"))
+    options = _given(args, "structure") | {"monotone": not args.no_monotone, "anchors": _anchors(args, q)}
+    return pc.LCDM(q, rules(args, q), hierarchy=None if args.hierarchy is None else hierarchy, **options)

@@ -1,0 +1,191 @@
+"""The commands' arguments and help."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from probcdm import __version__
+
+# The options that only one model takes.
+MODEL_OPTIONS = {
+    "lcdm": ["rule", "item_rule", "structure", "no_monotone", "anchors", "weights", "groups"],
+    "hiercdf": ["interaction", "no_pooling", "penalty"],
+}
+
+EPILOG = """examples:
+  probcdm demo
+  probcdm check responses.csv --qmatrix qmatrix.csv
+  probcdm fit responses.csv --qmatrix qmatrix.csv --hierarchy hierarchy.csv --out results
+  probcdm score results/fit.nc next-class.csv --out next-results
+
+'probcdm COMMAND --help' lists a command's options.
+
+exit codes: 0 done, 1 unusable input or output, 2 wrong usage, 3 a warning under --strict, 130 interrupted"""
+
+
+def _item_rule(text: str) -> tuple[str, str]:
+    item, _, rule = text.rpartition("=")
+    if not item or not rule:
+        raise argparse.ArgumentTypeError(f"{text!r} is not ITEM=RULE, such as Q7=dina")
+    return item, rule
+
+
+def _cutoff(text: str) -> float:
+    try:
+        if 0.5 <= float(text) < 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0.5 up to 1, such as 0.8")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**63:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up to 2^63")
+    return int(text)
+
+
+def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
+    about = "a row for each student and a 0/1 column for each item, or a log of student,item,score"
+    parser.add_argument("responses", metavar="RESPONSES", type=Path, help=f"{about} (CSV, xlsx, Parquet, SPSS)", **how)
+    group = parser.add_argument_group("reading the responses")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    group.add_argument("--student", metavar="COLUMN", help="the students' ids, if the header is not a usual one")
+    group.add_argument("--item", metavar="COLUMN", help="a log's items")
+    group.add_argument("--score", metavar="COLUMN", help="a log's scores")
+    group.add_argument("--missing", metavar="CODE", help='further codes for "not answered", such as 9 -1', **several)
+    group.add_argument("--extra", metavar="COLUMN", help="0/1 columns that are not items", **several)
+    group.add_argument(
+        "--repeats",
+        choices=["first", "last", "best", "error"],
+        default="first",
+        help="which of a student's attempts at an item counts (default: first)",
+    )
+    group.add_argument("--sheet", metavar="NAME", help="the sheet, in a workbook that has several")
+    return group
+
+
+def _design(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the test")
+    add = group.add_argument
+    add("--qmatrix", "-q", metavar="Q", type=Path, required=True, help="the attributes that each item needs")
+    add("--hierarchy", metavar="H", type=Path, help="prerequisites, as rows of parent,child")
+    add("--qmatrix-item", metavar="COLUMN", help="the Q-matrix's items, if the header is not a usual one")
+    add("--attribute", metavar="COLUMN", help="a long Q-matrix's attributes")
+    add("--parent", metavar="COLUMN", help="the hierarchy's prerequisites")
+    add("--child", metavar="COLUMN", help="what depends on them")
+    add("--qmatrix-sheet", metavar="NAME", help="the Q-matrix's sheet")
+    add("--hierarchy-sheet", metavar="NAME", help="the hierarchy's sheet")
+
+
+def _model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument_group("the model").add_argument(
+        "--model",
+        choices=list(MODEL_OPTIONS),
+        type=str.lower,
+        default="lcdm",
+        help="lcdm (default): mastered or not; hiercdf: degrees of mastery, for hundreds of attributes",
+    )
+    add = parser.add_argument_group("with --model lcdm").add_argument
+    add("--rule", metavar="NAME", help="lcdm (default), dina, dino, acdm, crum or rrum")
+    add("--item-rule", metavar="ITEM=RULE", type=_item_rule, nargs="+", action="extend", help="rules of single items")
+    add("--structure", metavar="NAME", help="saturated (default), independent, loglinear, higher-order or network")
+    add("--no-monotone", action="store_true", default=None, help="let mastery lower the chance of a right answer")
+    add("--anchors", metavar="FILE", type=Path, help="rows of an earlier items.csv, whose items keep those values")
+    add("--weights", metavar="COLUMN", help="sampling weights")
+    add("--groups", metavar="COLUMN", help="groups of students that get their own class proportions")
+    add = parser.add_argument_group("with --model hiercdf").add_argument
+    add("--interaction", metavar="NAME", help="irt (default), mirt, mf or ncd")
+    add("--no-pooling", action="store_true", default=None, help="the paper's model: students share nothing")
+    add("--penalty", metavar="X", type=float, help="without pooling, the weight of the penalty on c- exceeding c+")
+
+
+def _output(parser: argparse.ArgumentParser, **out: Any) -> None:
+    group = parser.add_argument_group("output")
+    add = group.add_argument
+    if out:
+        add("--out", "-o", metavar="DIR", type=Path, **out)
+        add("--overwrite", "--force", action="store_true", help="replace results that are already there")
+        add("--no-report", action="store_true", help="leave out report.html")
+        add("--title", metavar="TEXT", help="the report's heading")
+        add("--cutoff", metavar="P", type=_cutoff, default=0.7, help="report as mastered from here up (default: 0.7)")
+    add("--json", action="store_true", help="print the summary, or the error, as JSON")
+    add("--quiet", action="store_true", help="print only warnings and errors")
+    add("--strict", action="store_true", help="exit with 3 if there was a warning, such as no convergence")
+
+
+def build() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="probcdm",
+        description="Cognitive diagnosis: who has mastered what, and how sure that is.",
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"probcdm {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True, title="commands")
+
+    def command(name: str, usage: str, brief: str, more: str) -> argparse.ArgumentParser:
+        usage, description = f"probcdm {name} {usage} [options]", f"{brief[0].upper()}{brief[1:]}. {more}"
+        return commands.add_parser(name, prog=f"probcdm {name}", usage=usage, help=brief, description=description)
+
+    device: dict[str, Any] = {"default": "cpu", "help": "cpu (default) or cuda"}
+    fit = command(
+        "fit",
+        "RESPONSES --qmatrix Q [--hierarchy H] --out DIR",
+        "fit a model and diagnose the students",
+        "Writes mastery.csv, students.csv, items.csv, fit.nc, report.html and summary.json.",
+    )
+    _design(fit)
+    _responses(fit)
+    _model(fit)
+    add = fit.add_argument_group("fitting").add_argument
+    add("--engine", metavar="NAME", help="em, pso-em, map, svi, nuts or gibbs (default: what suits the model)")
+    add("--no-prior", action="store_true", help="maximum likelihood")
+    add("--seed", metavar="N", type=_seed, default=0, help="the same seed gives the same fit (default: 0)")
+    add("--device", **device)
+    _output(fit, required=True, help="the folder for the results")
+
+    score = command(
+        "score",
+        "FIT RESPONSES --out DIR",
+        "diagnose new students with a saved fit",
+        "Nothing is refitted. Writes mastery.csv, students.csv, report.html and summary.json.",
+    )
+    score.add_argument("fit", metavar="FIT", type=Path, help="the fit.nc that 'probcdm fit' wrote, or its folder")
+    _responses(score).add_argument("--groups", metavar="COLUMN", help="the students' groups, if the fit has groups")
+    score.add_argument("--device", **device)
+    _output(score, required=True, help="the folder for the results")
+
+    check = command(
+        "check",
+        "[RESPONSES] --qmatrix Q [--hierarchy H]",
+        "check the input files without fitting",
+        "Says what was read, and whether the Q-matrix can tell the attributes apart. Writes nothing.",
+    )
+    _design(check)
+    _responses(check, nargs="?")
+    _model(check)
+    _output(check)
+
+    demo = command(
+        "demo",
+        "[--out DIR]",
+        "simulate a small class and diagnose it",
+        "Writes responses.csv, qmatrix.csv and hierarchy.csv, and all that 'probcdm fit' makes of them.",
+    )
+    _output(demo, default=Path("demo-output"), help="the folder for the files (default: demo-output)")
+    return parser
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The accepted arguments. An option that would have no effect is refused."""
+    parser = build()
+    args = parser.parse_args(argv)
+    for model, names in MODEL_OPTIONS.items():
+        for name in names:
+            if getattr(args, "model", model) != model and getattr(args, name) is not None:
+                parser.exit(2, f"probcdm {args.command}: error: --{name.replace('_', '-')} needs --model {model}\n")
+    return args

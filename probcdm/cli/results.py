@@ -1,0 +1,55 @@
+"""Writes what fit, score and demo have in common."""
+
+from __future__ import annotations
+
+import json
+import math
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from probcdm import __version__
+from probcdm.data import Responses
+from probcdm.reporting.csv_files import write_csv, write_mastery
+from probcdm.reporting.diagnosis import Diagnosis
+
+
+def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Path]) -> dict[str, Any]:
+    """Write those of the results that have a draft, except the summary, which is returned."""
+    diagnosis = Diagnosis(fit, new, args.cutoff)
+    write_mastery(diagnosis.mastery, drafts["mastery.csv"], diagnosis.data.carried)
+    write_csv(diagnosis.students(), drafts["students.csv"])
+    if "fit.nc" in drafts:
+        write_csv(fit.item_parameters(), drafts["items.csv"])
+        fit.save(drafts["fit.nc"])
+    if "report.html" in drafts:
+        from probcdm.reporting.page import render
+
+        drafts["report.html"].write_text(render(diagnosis, args.title), encoding="utf-8")
+    facts = {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in fit.facts().items()}
+    return {
+        "command": args.command,
+        "version": __version__,
+        **facts,
+        "students": len(diagnosis.data),
+        "answers": diagnosis.data.n_answers,
+        "items": fit.model.qmatrix.shape[0],
+        "attributes": fit.model.qmatrix.shape[1],
+        "fitted_students": len(fit.data),
+        "seed": fit.seed,
+        "mean_mastery": {str(name): round(mean, 4) for name, mean in diagnosis.mastery.mean().items()},
+        "notes": diagnosis.notes(),
+        "warnings": list(args.warnings),
+        "out": str(args.out),
+        "files": list(drafts),
+    }
+
+
+def write_summary(summary: dict[str, Any], drafts: dict[str, Path]) -> None:
+    drafts["summary.json"].write_text(json.dumps(summary, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def closing(summary: dict[str, Any]) -> str:
+    """Where the results are."""
+    first = "report.html" if "report.html" in summary["files"] else "mastery.csv"
+    return f"Wrote {', '.join(summary['files'])} to {summary['out']}.\nStart with {Path(summary['out'], first)}"

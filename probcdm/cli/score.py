@@ -1,0 +1,24 @@
+"""probcdm score."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+import probcdm as pc
+from probcdm.cli import inputs, results
+from probcdm.cli.folder import Folder
+
+FILES = ["mastery.csv", "students.csv", "report.html", "summary.json"]
+
+
+def run(args: Namespace) -> tuple[dict[str, Any], str]:
+    folder = Folder(args, FILES)
+    answers = inputs.responses(args)
+    fit = pc.load(args.fit / "fit.nc" if args.fit.is_dir() else args.fit, args.device)
+    data = fit.responses(answers)
+    with folder.drafts() as drafts:
+        summary = results.write(args, fit, data, drafts)
+        results.write_summary(summary, drafts)
+    lines = [f"Scored {len(data):,} students with {fit.model!r}.", *(f"Note: {note}" for note in summary["notes"])]
+    return summary, "\n".join([*lines, "", results.closing(summary)])

@@ -1,0 +1,22 @@
+"""Plots, the HTML report, and CSV files that are safe to open in a spreadsheet."""
+
+from probcdm.reporting.class_plots import plot_classes, plot_items, plot_mastery
+from probcdm.reporting.csv_files import write_csv, write_mastery
+from probcdm.reporting.diagnosis import student_table
+from probcdm.reporting.fit_plots import plot_calibration, plot_convergence
+from probcdm.reporting.graph_plots import plot_hierarchy, plot_student
+from probcdm.reporting.page import report
+
+__all__ = [
+    "plot_calibration",
+    "plot_classes",
+    "plot_convergence",
+    "plot_hierarchy",
+    "plot_items",
+    "plot_mastery",
+    "plot_student",
+    "report",
+    "student_table",
+    "write_csv",
+    "write_mastery",
+]

@@ -1,0 +1,136 @@
+"""What a fit says of some students, worked out once for the tables and the report."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probcdm.data.labels import listed
+from probcdm.errors import DataError
+from probcdm.reporting.degrees import has_degrees, mean_and_sd
+
+STEPS = 3  # suggested to each student, at most
+CELLS = 2**20  # worked on at once
+
+
+class Diagnosis:
+    """An attribute counts as mastered from ``cutoff`` up, and as not yet mastered from ``1 - cutoff`` down.
+
+    Both are judged on the whole percentages that the report shows.
+    """
+
+    def __init__(self, fit: Any, new: Any = None, cutoff: float = 0.7) -> None:
+        if not 0.5 <= cutoff < 1:
+            raise DataError(f"cutoff must be at least 0.5 and below 1, not {cutoff!r}.")
+        self.fit, self.data, self.q = fit, fit.responses(new), fit.model.qmatrix
+        self.high = min(round(100 * cutoff), 99)
+        self.low = min(100 - self.high, self.high - 1)
+        self.degrees = has_degrees(fit)
+        self.sd: np.ndarray | None = None
+        if self.degrees and (fit.n_draws > 1 or fit.estimate.spread):
+            mean, self.sd = mean_and_sd(fit, self.data)
+            self.mastery = pd.DataFrame(mean, self.data.students.rename("student"), self.q.attributes, copy=False)
+        else:
+            self.mastery = fit.mastery(self.data)
+        self.answers = np.diff(self.data.marks.indptr)
+        self.right = (self.data.marks.sum(axis=1, dtype=np.int32) + self.answers) // 2
+
+    @cached_property
+    def percent(self) -> np.ndarray:
+        """(students, attributes) bytes."""
+        return np.rint(100 * self.mastery.to_numpy()).astype(np.uint8, order="C")
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        return self.fit.model.hierarchy.indices(self.q.attributes)
+
+    def _runs(self) -> list[slice]:
+        rows = max(1, CELLS // max(self.q.shape))
+        return [slice(start, start + rows) for start in range(0, len(self.data), rows)]
+
+    @cached_property
+    def evidence(self) -> tuple[np.ndarray, np.ndarray]:
+        """(students, attributes): how many answers need the attribute, and how many of those were right."""
+        needs = sparse.csr_array(self.q.matrix, dtype=np.int32)
+        kind = np.min_scalar_type(self.q.matrix.sum(axis=0).max())
+        asked, right = np.empty((2, *self.mastery.shape), dtype=kind)
+        for run in self._runs():
+            marks = self.data.marks[run]
+            asked[run], right[run] = (abs(marks) @ needs).toarray(), ((marks > 0) @ needs).toarray()
+        return asked, right
+
+    @cached_property
+    def next_steps(self) -> np.ndarray:
+        """(students, STEPS): the attributes that each is readiest to learn, then -1.
+
+        Of those not mastered and at least half as ready as the readiest, any that the student has
+        answered on come first.
+        """
+        ready = self.fit.ready(self.data).to_numpy()
+        fitted = np.bincount(self.fit.data.marks.indices, minlength=self.q.shape[0]) > 0
+        measured = self.q.matrix[fitted].any(axis=0)
+        steps = np.full((len(self.data), STEPS), -1, dtype=np.int32)
+        for run in self._runs():
+            merit = ready[run] * ((self.percent[run] < self.high) & measured & (self.answers[run, None] > 0))
+            keep = (merit > 0) & (merit >= merit.max(axis=1, keepdims=True) / 2)
+            merit = (merit + (self.evidence[0][run] > 0)) * keep
+            rows = np.arange(len(merit))
+            for step in range(STEPS):
+                best = merit.argmax(axis=1)
+                steps[run, step] = np.where(merit[rows, best] > 0, best, -1)
+                merit[rows, best] = 0
+        return steps
+
+    def students(self) -> pd.DataFrame:
+        """See :func:`student_table`."""
+        asked, names = self.evidence[0] > 0, np.array([*map(str, self.q.attributes), ""], dtype=object)
+        mastered, not_yet = ((self.percent >= self.high) & asked).sum(1), ((self.percent <= self.low) & asked).sum(1)
+        table = {"answers": self.answers, "right": self.right, "mastered": mastered}
+        table |= {"unsure": asked.sum(1) - mastered - not_yet, "not_yet": not_yet, "not_assessed": (~asked).sum(1)}
+        if hasattr(self.fit, "profiles"):
+            try:
+                table["profile"] = self.fit.profiles(self.data).to_numpy()
+            except DataError:  # too many patterns to list
+                pass
+        table["learn_next"] = names[self.next_steps[:, 0]]
+        table["note"] = np.where(self.answers == 0, "no answers", "")
+        carried = [self.data.carried.set_axis(self.mastery.index)] if len(self.data.carried.columns) else []
+        return pd.concat([pd.DataFrame(table, self.mastery.index), *carried], axis=1)
+
+    def notes(self) -> list[str]:
+        """The fit's notes or, for new students, those that concern them."""
+        if self.data is self.fit.data:
+            return self.fit.notes()
+        notes = list(self.data.notes)
+        if not self.fit.converged:
+            notes.append("The saved fit did not converge.")
+        if len(silent := self.data.students[self.answers == 0]):
+            notes.append(f"Students with no answers get the population's probabilities: {listed(silent)}.")
+        if len(unused := self.q.items[np.bincount(self.data.marks.indices, minlength=self.q.shape[0]) == 0]):
+            notes.append(f"Items that none of these students answered: {listed(unused)}.")
+        return notes
+
+
+def student_table(fit: Any, new: Any = None, *, cutoff: float = 0.7) -> pd.DataFrame:
+    """A line about each student: the table of students.csv.
+
+    Parameters
+    ----------
+    fit : Fit
+    new : Responses, or anything that ``read_responses`` takes, optional
+        Other students than those fitted.
+    cutoff : float
+        An attribute counts as mastered from here up, and as not yet mastered from ``1 - cutoff`` down.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The number of ``answers`` and of those ``right``; how many attributes are ``mastered``, ``unsure``,
+        ``not_yet`` and ``not_assessed``; an LCDM's ``profile``; ``learn_next``; a ``note`` that marks a
+        student with no answers; then any carried columns.
+    """
+    return Diagnosis(fit, new, cutoff).students()

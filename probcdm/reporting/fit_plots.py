@@ -1,0 +1,107 @@
+"""Plots of whether a fit can be trusted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import probcdm as pc
+from probcdm.errors import DataError
+from probcdm.reporting.choosing import spread_over
+from probcdm.reporting.style import BLUE, GREY, LINES, axes, label
+
+HIDDEN = 0.2
+ANSWERS = 20_000  # of the students who are rescored
+CELLS = 150_000  # those students times attributes
+
+
+def hidden_answers(fit: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A fifth of some students' answers, and the chances that the fit gives them from the rest."""
+    data = fit.data
+    most = min(ANSWERS * len(data) // data.n_answers, CELLS // fit.model.qmatrix.shape[1])
+    shown, hidden = pc.evaluation.split_answers(data.take(spread_over(len(data), max(most, 20))), HIDDEN)
+    if not hidden.n_answers or not shown.n_answers:
+        raise DataError("There are too few answers to hide some of them. Pass held-out answers as test=.")
+    return hidden.triples()[2], fit.predict(hidden, shown).to_numpy()
+
+
+def draw_calibration(ax: Any, table: pd.DataFrame) -> Any:
+    """Each bin's share of right answers, with its 95% Wilson interval."""
+    p, n = table["observed"].to_numpy(), table["count"].to_numpy()
+    centre, half = (n * p + 1.92) / (n + 3.84), 1.96 * np.sqrt(n * p * (1 - p) + 0.96) / (n + 3.84)
+    ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="Perfect agreement")
+    ax.vlines(table["predicted"], centre - half, centre + half, BLUE, linewidth=1, alpha=0.6)
+    ax.plot(table["predicted"], p, "o", color=BLUE, label="Observed, with 95% range", clip_on=False)
+    ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="Predicted chance of a right answer", ylabel="Share that were right")
+    ax.legend(loc="upper left", frameon=False, fontsize=9)
+    return ax
+
+
+def plot_calibration(fit: Any, test: Any = None, *, bins: int = 10, ax: Any = None) -> Any:
+    """Predicted chances of a right answer against the share that were right.
+
+    Parameters
+    ----------
+    fit : Fit
+    test : Responses, or anything that ``read_responses`` takes, optional
+        Held-out answers of the fitted students. Without them, a fifth of a sample's answers is hidden and
+        predicted from the rest. The items were fitted to those answers too, so that check is lenient.
+    bins : int
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if test is None:
+        outcomes, chances = hidden_answers(fit)
+    else:
+        held = fit.responses(test)
+        outcomes, chances = held.triples()[2], fit.predict(held).to_numpy()
+    return draw_calibration(axes(ax, 4.6, 4.4), pc.evaluation.calibration(outcomes, chances, bins))
+
+
+def _least_mixed(fit: Any) -> tuple[str, np.ndarray]:
+    """The parameter whose half-chains disagree most, and its draws (chains, draws)."""
+    chains, found = fit.estimate.chains, []
+    for site, value in fit.estimate.draws.items():
+        if value.numel() and value.is_floating_point():
+            draws = value.reshape(chains, fit.n_draws // chains, -1).cpu().numpy()
+            halves = draws[:, : draws.shape[1] // 2 * 2].reshape(2 * chains, -1, draws.shape[2])
+            ratio = halves.mean(1).var(0) / (halves.var(1).mean(0) + 1e-12)
+            found.append((ratio.max(), f"{site}[{ratio.argmax()}]", draws[..., ratio.argmax()]))
+    return max(found, key=lambda entry: entry[0])[1:]
+
+
+def plot_convergence(fit: Any, *, ax: Any = None) -> Any:
+    """An optimiser's objective as it went or, for a sampler, the chains of the parameter that mixed worst.
+
+    Parameters
+    ----------
+    fit : Fit
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    from matplotlib.ticker import MaxNLocator
+
+    estimate = fit.estimate
+    if fit.n_draws >= 4 * estimate.chains and (estimate.chains > 1 or not estimate.history):
+        ax, (name, chains) = axes(ax, 6.5, 3.8), _least_mixed(fit)
+        for number, chain in enumerate(chains[: len(LINES)]):
+            ax.plot(chain, color=LINES[number], linewidth=0.6, alpha=0.8)
+        ax.set(xlabel=f"Draw ({min(len(chains), len(LINES))} of {len(chains)} chains)", ylabel=label(name, 36))
+    elif estimate.history:
+        ax, history = axes(ax, 6.5, 3.8), estimate.history
+        ax.plot(range(1, len(history) + 1), history, ".-" if len(history) < 60 else "-", color=BLUE)
+        ax.set(xlabel="Step", ylabel="Objective (higher is better)")
+        ax.ticklabel_format(axis="y", useOffset=False, style="plain")
+    else:
+        raise DataError(f"The engine ({estimate.method}) kept no history, so there is nothing to draw.")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_title(f"{label(estimate.method, 40)}: {'converged' if fit.converged else 'NOT converged'}", fontsize=11)
+    return ax
