@@ -112,7 +112,7 @@ class _Moments:
             students += self.totals(seen, weight)
         expected, spread = self.totals(self.mean, shares), shares
         if fit.data.weights is not None:  # heavy students may come from some classes more than others
-            spread = sum(squares[run] @ posterior[0] for run, _, posterior in fit.mixture.posteriors(evidence))
+            spread = torch.cat([squares[run] @ own for run, _, own in fit.mixture.posteriors(evidence)]).sum(0)
             spread = spread / spread.sum().clamp(min=1e-300)
         first, form = (torch.as_tensor(x, device=fit.device) for x in distinct_rows((marks != 0).cpu().numpy()))
         if (len(first) + len(shares)) * len(self.a) ** 2 * evidence.n_cohorts > MAX_WORK:

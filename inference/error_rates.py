@@ -1,0 +1,105 @@
+"""How often each test of pc.evaluation rejects a true model at the 5% level, and how often it finds a planted fault.
+
+python inference/error_rates.py analytic --runs 200
+python inference/error_rates.py bootstrap --runs 100
+python inference/error_rates.py faults --runs 50
+"""
+
+import argparse
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import probcdm as pc
+from probcdm import evaluation as ev
+
+LEVEL = 0.05
+SIMPLER = ["dina", "acdm", "dino", "crum", "rrum"]
+ROWS = [[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 4 + [[1, 1, 0], [1, 0, 1], [0, 1, 1]] * 3
+Q = pd.DataFrame(ROWS, [f"i{j}" for j in range(len(ROWS))], ["a", "b", "c"])
+CHAIN = [("a", "b"), ("b", "c")]
+DESIGNS = ["complete", "hierarchy", "weights", "timss07"]
+
+
+def design(name, seed):
+    """The Q-matrix, the hierarchy, and the students or their number."""
+    if name == "timss07":  # 698 students, half of whom saw 11 of the 25 items
+        timss = pc.datasets.load("timss07", quiet=True)
+        return timss.qmatrix.to_frame(), None, timss.responses
+    if name == "weights":
+        weights = np.random.default_rng(seed).lognormal(0, 0.5, 2000)
+        return Q, None, pc.simulate(pc.LCDM(Q), 2000).responses.with_design(weights=weights)
+    return Q, CHAIN if name == "hierarchy" else None, 2000
+
+
+def analytic(name, seed):
+    """Items with two attributes follow the simpler rules in turn; the full LCDM is fitted."""
+    q, hierarchy, students = design(name, seed)
+    rules = {item: SIMPLER[(n + seed) % 5] for n, item in enumerate(q.index[q.sum(axis=1) > 1])}
+    data = pc.simulate(pc.LCDM(q, rules, hierarchy=hierarchy), students, seed).responses
+    fit = pc.fit(pc.LCDM(q, hierarchy=hierarchy), data, "em", prior=False)
+    wald = ev.rule_tests(fit).tests["p_value"].reindex(list(rules.items())).dropna()
+    dif = ev.dif(fit, np.random.default_rng(seed).permutation(len(data)) % 2)
+    items, persons = ev.item_fit(fit), ev.person_fit(fit)
+    return {
+        "M2": ev.model_fit(fit).p_value < LEVEL,
+        "Wald, each item": (wald < LEVEL).mean(),
+        "DIF, each item": (dif["p_value"] < LEVEL).mean(),
+        "DIF, any item (Holm)": dif["flagged"].any(),
+        "item fit, each item": (items["p_value"] < LEVEL).mean(),
+        "item fit, any item (Holm)": (items["p_holm"] < LEVEL).any(),
+        "item pairs, any pair (Holm)": ev.item_pairs(fit)["flagged"].any(),
+        "person fit, each student": persons["flagged"].mean(),
+    }
+
+
+def bootstrap(replicates, seed):
+    model = pc.LCDM(Q, hierarchy=CHAIN)
+    fit = pc.fit(model, pc.simulate(model, 1000, seed).responses, "em")
+    whole = ev.hierarchy_test(fit, bootstrap=replicates, seed=seed, jobs=1)
+    edges = ev.edge_evidence(fit, bootstrap=replicates, seed=seed, jobs=1)
+    return {"hierarchy": whole.p_value <= LEVEL, "each edge": (edges["p_value"] <= LEVEL).mean()}
+
+
+def faults(replicates, seed):
+    random = np.random.default_rng(seed)
+    truth = pc.simulate(pc.LCDM(Q), 2000, seed)
+    wrong = Q.copy()
+    wrong.loc["i12", "b"] = 0
+    fit = pc.fit(pc.LCDM(wrong), truth.responses, "em")
+    found = {
+        "missing Q entry: M2": ev.model_fit(fit).p_value < LEVEL,
+        "missing Q entry: item fit": ev.item_fit(fit)["flagged"]["i12"],
+        "missing Q entry: restored by PVAF": ev.validate_qmatrix(fit, "pvaf").suggested.loc["i12"].equals(Q.loc["i12"]),
+        "missing Q entry: restored by Wald": ev.validate_qmatrix(fit).suggested.loc["i12"].equals(Q.loc["i12"]),
+    }
+    answers, group = truth.responses.to_frame(), np.arange(2000) % 2
+    answers.loc[(group == 1) & (random.random(2000) < 0.2), "i0"] = 0  # one group loses a fifth of its right answers
+    found["DIF item"] = ev.dif(pc.fit(pc.LCDM(Q), answers, "em"), group)["flagged"]["i0"]
+    data = pc.simulate(pc.LCDM(Q, hierarchy=CHAIN), 1000, seed).responses
+    fit = pc.fit(pc.LCDM(Q, hierarchy=[("a", "c"), ("c", "b")]), data, "em")
+    edges = ev.edge_evidence(fit, bootstrap=replicates, seed=seed, jobs=1)
+    found["reversed edge: hierarchy"] = ev.hierarchy_test(fit, None, replicates, seed=seed, jobs=1).p_value <= LEVEL
+    found["reversed edge: that edge"] = edges["p_value"]["c", "b"] <= LEVEL
+    return found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("study", nargs="?", default="analytic", choices=["analytic", "bootstrap", "faults"])
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--designs", nargs="+", default=DESIGNS, choices=DESIGNS, help="of the analytic study")
+    parser.add_argument("--replicates", type=int, default=19, help="of each bootstrap")
+    parser.add_argument("--jobs", type=int)
+    args = parser.parse_args()
+    if args.study == "analytic":
+        runs = {name: partial(analytic, name) for name in args.designs}
+    else:
+        runs = {"rejected": partial(bootstrap if args.study == "bootstrap" else faults, args.replicates)}
+    rates = pd.DataFrame({name: pc.study(run, args.runs, jobs=args.jobs).mean() for name, run in runs.items()})
+    print(f"Per cent over {args.runs} runs\n{(100 * rates).round(1).to_string()}")
+
+
+if __name__ == "__main__":
+    main()

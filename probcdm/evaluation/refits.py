@@ -1,0 +1,61 @@
+"""Maximum-likelihood fits of a related model, or to other answers, that start where a fit is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from probcdm.data import Responses
+from probcdm.evaluation.latent import success_table
+from probcdm.inference import EM
+from probcdm.inference.em_step import fitted_to
+from probcdm.inference.protocols import Values
+from probcdm.inference.runtime import isolated
+from probcdm.models import LCDM
+from probcdm.models.patterns import pattern_names
+from probcdm.result import LCDMFit
+
+SPREAD = 0.03  # of the students start evenly over all patterns: EM cannot leave a share of zero
+
+
+def redeclared(model: LCDM, **changes: Any) -> LCDM:
+    return LCDM(model.qmatrix, **(model.arguments() | changes))
+
+
+def _nearest(model: LCDM, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the model's patterns next below and next above each of these; equal if it has it."""
+    known, above = pd.Index(pattern_names(model.patterns)), model.above.astype(np.float32)
+    own = known.get_indexer(pattern_names(patterns))
+    if (own >= 0).all():
+        return own, own
+    lower, upper = patterns & (~patterns @ above.T == 0), patterns | (patterns @ above > 0)
+    return known.get_indexer(pattern_names(lower)), known.get_indexer(pattern_names(upper))
+
+
+@torch.no_grad()
+def start_from(fit: LCDMFit, problem: Any) -> Values:
+    """Parameters of a problem on the same items and attributes that come close to the fit's probabilities."""
+    lower, upper = (torch.as_tensor(x, device=fit.device) for x in _nearest(fit.model, problem.model.patterns))
+    success, classes = success_table(fit), fit.problem.class_of
+    success = (success[classes[lower]] + success[classes[upper]]) / 2
+    shares = fit.problem.overall(fit.probabilities[1].mean(0))[lower] * (lower == upper)
+    students = problem.n_students * ((1 - SPREAD) * shares + SPREAD / len(shares))
+    group = torch.as_tensor(problem.model.local_groups + problem.starts, device=fit.device).flatten()
+    answers = [group.bincount((students[:, None] * p).flatten(), sum(problem.sizes)) for p in (success, 1 - success)]
+    students = students.repeat(1, len(problem.cohorts), 1)
+    by_rule = torch.stack(answers)[None].split(problem.sizes, -1)
+    return fitted_to(problem, [*by_rule, students if len(problem.cohorts) > 1 else students[:, 0]])
+
+
+def refit(fit: LCDMFit, model: LCDM, data: Responses | None = None, tolerance: float = 1e-3) -> LCDMFit:
+    """The maximum that EM reaches from the fit's probabilities, on its own answers unless others are given."""
+    data = fit.data if data is None else data
+    with isolated(0, fit.device, progress=False):
+        problem = model.bind(data, fit.device)
+        estimate = EM(tolerance=tolerance, start=start_from(fit, problem)).run(problem, False)
+    found = LCDMFit(model, data, estimate, False, fit.seed, fit.device)
+    found.problem = problem
+    return found

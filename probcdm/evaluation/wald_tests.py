@@ -1,0 +1,120 @@
+"""Wald tests of whether a simpler rule would do for an item."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import torch
+
+from probcdm.errors import DataError
+from probcdm.evaluation.latent import item_groups, listed_fit
+from probcdm.evaluation.refits import redeclared, refit
+from probcdm.evaluation.significance import check_share, chi_square, complement, wald
+from probcdm.models.groups import Lattice
+from probcdm.models.linear import LINKS, effects
+from probcdm.models.parts import EDGE
+from probcdm.models.patterns import distinct_rows
+from probcdm.models.rules import RULES, BuiltInRule, LogLinearRule
+from probcdm.result import Fit, LCDMFit
+from probcdm.result.information import MAX_PARAMETERS, covariance
+
+SIMPLER = ("dina", "dino", "acdm", "crum", "rrum")
+TOLERANCE = 1e-5  # of refits: Wald statistics are sensitive to where on a flat ridge EM stops
+
+
+@dataclass(frozen=True)
+class RuleTests:
+    """Wald tests of simpler rules.
+
+    Attributes
+    ----------
+    tests : pandas.DataFrame
+        By item and rule: statistic, df and p_value. Rules that would not simplify an item are left out.
+    suggested : pandas.Series
+        For each item, the rule with the largest p-value, or "lcdm" if all are rejected. ``LCDM`` takes it
+        as its ``rule``.
+    """
+
+    tests: pd.DataFrame
+    suggested: pd.Series
+
+
+def check_information(information: str) -> None:
+    if information not in ("complete", "items"):
+        raise DataError(f"information must be 'complete' or 'items', not {information!r}.")
+
+
+def uncertainty(best: LCDMFit, information: str) -> tuple[np.ndarray, np.ndarray]:
+    """A root of the covariance of the success probabilities, and the directions that the data leave open."""
+    found = best.covariance if information == "complete" else covariance(best.problem, best.point, False, True)
+    if found is None:
+        raise DataError(
+            f"Wald tests are limited to {MAX_PARAMETERS:,} parameters. Use a simpler structure, such as 'loglinear'."
+        )
+    return found.root.cpu().numpy(), found.unknown.cpu().numpy()
+
+
+def _restrictions(lattice: Lattice, rule: BuiltInRule) -> tuple[str, np.ndarray]:
+    """A link, and contrasts of the linked success probabilities that the rule makes zero."""
+    if rule.order is not None:
+        return rule.link, complement(effects(lattice, rule.order)[1])
+    group = distinct_rows(rule.reduce(lattice.bits))[1]
+    return "identity", complement(np.eye(group.max() + 1)[group])
+
+
+def _saturated(fit: LCDMFit) -> LCDMFit:
+    model = fit.model
+    rules = [rule if j in model.fixed else LogLinearRule() for j, rule in enumerate(model.rules)]
+    if not model.monotone and rules == list(model.rules):
+        return fit.maximum
+    return refit(fit, redeclared(model, rule=rules, monotone=False), tolerance=TOLERANCE)
+
+
+def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") -> RuleTests:
+    """Test DINA, DINO, A-CDM, C-RUM and R-RUM against the full LCDM, item by item.
+
+    The tests need the full LCDM's unconstrained maximum, which is fitted here if ``fit`` is not that.
+
+    Parameters
+    ----------
+    fit : LCDMFit
+    alpha : float
+        A rule whose p-value is lower is not suggested.
+    information : {"complete", "items"}
+        "items" takes the class shares as known, as the R package GDINA does by default.
+
+    Returns
+    -------
+    RuleTests
+    """
+    check_share(alpha)
+    check_information(information)
+    best = _saturated(listed_fit(fit, "rule_tests"))
+    model, success = best.model, best.mixture.success[0].clamp(EDGE, 1 - EDGE)
+    root, unknown = uncertainty(best, information)
+    linked = {
+        name: torch.stack([link.forward(success), 1 / link.slope(success)]).cpu().numpy()
+        for name, link in LINKS.items()
+    }
+    restrictions = cache(lambda lattice, name: _restrictions(lattice, RULES[name]()))
+    rows = []
+    for j, lattice in enumerate(model.lattices):
+        own = item_groups(best, j)
+        for name in SIMPLER if len(lattice) > 2 and j not in model.fixed else ():
+            link, contrasts = restrictions(lattice, name)
+            value, slope = linked[link][:, own]
+            gradient = contrasts * slope
+            scale = np.linalg.norm(gradient, axis=1, keepdims=True)
+            statistic, df = wald(
+                contrasts @ value / scale[:, 0], gradient / scale @ root[own], gradient / scale @ unknown[own]
+            )
+            if df:
+                rows.append((model.qmatrix.items[j], name, statistic, df, float(chi_square(statistic, df))))
+    tests = pd.DataFrame(rows, columns=["item", "rule", "statistic", "df", "p_value"])
+    chosen = {item: name for item, name, *_, p in sorted(rows, key=lambda row: row[-1]) if p >= alpha}
+    items = model.qmatrix.items.rename("item")
+    suggested = [model.rules[j].name if j in model.fixed else chosen.get(item, "lcdm") for j, item in enumerate(items)]
+    return RuleTests(tests.set_index(["item", "rule"]), pd.Series(suggested, items, name="rule"))
