@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -42,7 +44,10 @@ class Diagnosis:
     @cached_property
     def percent(self) -> np.ndarray:
         """(students, attributes) bytes."""
-        return np.rint(100 * self.mastery.to_numpy()).astype(np.uint8, order="C")
+        values, percent = self.mastery.to_numpy(), np.empty(self.mastery.shape, dtype=np.uint8)
+        for run in self._runs():
+            percent[run] = np.rint(100 * values[run])
+        return percent
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -67,23 +72,34 @@ class Diagnosis:
     def next_steps(self) -> np.ndarray:
         """(students, STEPS): the attributes that each is readiest to learn, then -1.
 
-        Of those not mastered and at least half as ready as the readiest, any that the student has
-        answered on come first.
+        They come from the unmastered attributes that the student answered on, and the prerequisites of those;
+        failing that, from all that are unmastered. None is less than half as ready as the first.
         """
-        ready = self.fit.ready(self.data).to_numpy()
+        ready, n = self._ready(), self.q.shape[1]
         fitted = np.bincount(self.fit.data.marks.indices, minlength=self.q.shape[0]) > 0
         measured = self.q.matrix[fitted].any(axis=0)
+        parents = sparse.csr_array((np.ones(len(self.edges), dtype=bool), self.edges.T[::-1]), (n, n))
         steps = np.full((len(self.data), STEPS), -1, dtype=np.int32)
         for run in self._runs():
-            merit = ready[run] * ((self.percent[run] < self.high) & measured & (self.answers[run, None] > 0))
-            keep = (merit > 0) & (merit >= merit.max(axis=1, keepdims=True) / 2)
-            merit = (merit + (self.evidence[0][run] > 0)) * keep
+            unmastered = (self.percent[run] < self.high) & measured & (self.answers[run, None] > 0)
+            shown = unmastered & (self.evidence[0][run] > 0)
+            near = shown | (sparse.csr_array(shown) @ parents).toarray()
+            merit = ready[run] * (unmastered & (near | ~shown.any(axis=1, keepdims=True)))
+            merit *= merit >= merit.max(axis=1, keepdims=True) / 2
             rows = np.arange(len(merit))
             for step in range(STEPS):
                 best = merit.argmax(axis=1)
                 steps[run, step] = np.where(merit[rows, best] > 0, best, -1)
                 merit[rows, best] = 0
         return steps
+
+    def _ready(self) -> np.ndarray:
+        """Only the order matters, so a large table is worked out at each student's mean rather than over draws."""
+        fit = self.fit
+        if fit.estimate.spread and self.data is fit.data and self.mastery.size > CELLS:
+            fit = type(fit)(fit.model, fit.data, replace(fit.estimate, spread={}), fit.prior, fit.seed, fit.device)
+            fit.problem = self.fit.problem
+        return fit.ready(self.data).to_numpy()
 
     def students(self) -> pd.DataFrame:
         """See :func:`student_table`."""
@@ -92,10 +108,8 @@ class Diagnosis:
         table = {"answers": self.answers, "right": self.right, "mastered": mastered}
         table |= {"unsure": asked.sum(1) - mastered - not_yet, "not_yet": not_yet, "not_assessed": (~asked).sum(1)}
         if hasattr(self.fit, "profiles"):
-            try:
+            with suppress(DataError):  # too many patterns to list
                 table["profile"] = self.fit.profiles(self.data).to_numpy()
-            except DataError:  # too many patterns to list
-                pass
         table["learn_next"] = names[self.next_steps[:, 0]]
         table["note"] = np.where(self.answers == 0, "no answers", "")
         carried = [self.data.carried.set_axis(self.mastery.index)] if len(self.data.carried.columns) else []

@@ -78,9 +78,9 @@ class Review:
 
     @cached_property
     def accuracy(self) -> pd.Series | None:
-        """For each attribute, the expected share of right calls."""
+        """For each attribute, the expected share of right calls, never rounded up to a certainty."""
         found = self._statistic("reliability", self.sample)
-        return None if found is None else found.attributes["accuracy"]
+        return None if found is None else found.attributes["accuracy"].clip(upper=0.99)
 
     @cached_property
     def hidden(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -201,7 +201,7 @@ class Review:
         # The squared gap of each bin, less what chance alone would give.
         excess = np.average((table["observed"] - p) ** 2 - 2 * p * (1 - p) / n, weights=n)
         answer = (
-            f"We hid {len(outcomes):,} answers and predicted them from the rest: "
+            f"{len(outcomes):,} answers were hidden and predicted from the rest: "
             f"{pc.evaluation.accuracy(outcomes, chances):.0%} were called rightly, against "
             f"{max(outcomes.mean(), 1 - outcomes.mean()):.0%} for always making the same guess. "
         )

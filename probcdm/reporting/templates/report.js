@@ -37,7 +37,7 @@
   const mastery = (i, k) => t.mastery[i * K + k];
   const level = (i, k) => (mastery(i, k) >= data.high ? "high" : mastery(i, k) <= data.low ? "low" : "middle");
   const band = (i, k) => (t.asked[i * K + k] ? level(i, k) : "none");
-  const lacking = (i, k) => (mastery(i, k) < 50 ? parents[k].filter((p) => mastery(i, p) < 50) : []);
+  const lacking = (i, k) => (level(i, k) === "high" ? [] : parents[k].filter((p) => level(i, p) === "low"));
   const nextSteps = (i) => [...t.next.subarray(i * STEPS, (i + 1) * STEPS)].filter(Boolean).map((k) => k - 1);
   const names = (ks) => ks.map((k) => attributes[k]).join(", ");
   const cell = (column, i) => column.values[column.codes[i]];
