@@ -7,7 +7,7 @@ from probcdm.models.hiercdf import HierCDF
 from probcdm.models.interactions import IRT, MF, MIRT, NCD, Interaction
 from probcdm.models.lcdm import LCDM
 from probcdm.models.rules import ACDM, CRUM, DINA, DINO, RRUM, LogLinearRule, Rule
-from probcdm.models.structures import HigherOrder, Independent, LogLinear, Saturated, Structure
+from probcdm.models.structures import HigherOrder, Independent, LogLinear, Network, Saturated, Structure
 
 __all__ = [
     "ACDM",
@@ -29,6 +29,7 @@ __all__ = [
     "LogLinear",
     "LogLinearRule",
     "Model",
+    "Network",
     "Rule",
     "Saturated",
     "Structure",

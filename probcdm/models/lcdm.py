@@ -15,13 +15,17 @@ from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
 from probcdm.models.anchors import anchor_table, anchored_success
 from probcdm.models.base import Model, resolve
+from probcdm.models.elimination_plan import Plan, TooDense
 from probcdm.models.groups import MAX_GROUPS, Lattice
 from probcdm.models.lcdm_problem import LCDMProblem
+from probcdm.models.network import Families, direct
+from probcdm.models.network_problem import NetworkProblem
 from probcdm.models.patterns import MAX_PATTERNS, admissible, ancestry
 from probcdm.models.rules import RULES, Rule
-from probcdm.models.structures import STRUCTURES, Structure
+from probcdm.models.structures import STRUCTURES, Network, Structure
 
 MAX_CELLS = 2**25  # patterns times items
+FEW_PATTERNS = 2**9  # a network with no more is always enumerated
 
 
 class LCDM(Model):
@@ -34,9 +38,11 @@ class LCDM(Model):
         "lcdm", "dina", "dino", "acdm", "crum" or "rrum". A mapping gives rules by item, with "lcdm" for
         the items that it leaves out; a sequence gives one for each row of the Q-matrix.
     structure : str or Structure
-        "saturated", "independent", "loglinear" or "higher-order".
+        "saturated", "independent", "loglinear", "higher-order" or "network". A network takes hundreds
+        of attributes; see :class:`~probcdm.models.Network`.
     hierarchy : Hierarchy, optional
-        Nobody masters an attribute without its prerequisites (the HDCM).
+        Nobody masters an attribute without its prerequisites (the HDCM). With a network, its graph, whose
+        edges are soft.
     monotone : bool
         Mastering one more attribute never lowers the chance of a right answer.
     anchors : DataFrame, optional
@@ -45,7 +51,7 @@ class LCDM(Model):
     Raises
     ------
     DataError
-        If the hierarchy admits more than 65,536 patterns.
+        If the hierarchy admits more than 65,536 patterns; or for a network, if its graph is wider than 14.
 
     Examples
     --------
@@ -73,18 +79,56 @@ class LCDM(Model):
         n_items, n_attributes = self.qmatrix.shape
         known = self.qmatrix.attributes
         self.edges = self.hierarchy.indices(known) if self.hierarchy.edges else np.zeros((0, 2), dtype=np.int64)
-        self.above = ancestry(n_attributes, self.edges)
-        limit = min(MAX_PATTERNS, MAX_CELLS // n_items)
-        patterns = admissible(self.above, limit)
-        if patterns is None:
+        network = self.structure if isinstance(self.structure, Network) else None
+        # `above` holds the prerequisites that rule patterns out, which soft edges do not.
+        self.above = ancestry(n_attributes, self.edges if network is None or network.hard else self.edges[:0])
+        self._limit = min(MAX_PATTERNS, MAX_CELLS // n_items)
+        self._patterns = admissible(self.above, self._limit)
+        self.families: Families | None = None
+        self.plan: Plan | None = None
+        if network is not None:
+            self.families = Families(n_attributes, direct(self.edges, self.above))
+            self.plan = self._plan(network, self.families)
+        if self.plan is None and not self.listable:
             raise DataError(
-                f"{n_attributes} attributes give more than {limit:,} mastery patterns, too many to hold. Use "
-                "HierCDF (--model hiercdf), which lists no patterns; or give a hierarchy that rules more of "
-                "them out; or fit sets of attributes separately."
+                f"{self._too_many}, too many to hold. Use structure='network' (--structure network), which is exact "
+                "and lists no patterns; its edges are soft, or hard with probcdm.models.Network(hard=True). Or use "
+                "HierCDF (--model hiercdf), or a hierarchy that rules more patterns out."
             )
-        self.patterns = patterns
         self.lattices = self._lattices()
         self.fixed = self._fixed()
+
+    def _plan(self, network: Network, families: Families) -> Plan | None:
+        """None where it is better to list the patterns."""
+        listing = np.inf if self._patterns is None or network.eliminate else len(self._patterns)
+        if network.eliminate is False or listing <= FEW_PATTERNS:
+            return None
+        try:
+            plan = Plan(families, self.qmatrix.matrix)
+        except TooDense as dense:
+            if listing < np.inf:
+                return None
+            raise DataError(dense.explained(self.qmatrix, families)) from None
+        return plan if plan.cells * (network.nodes if network.ability else 1) < 2 * listing else None
+
+    @property
+    def _too_many(self) -> str:
+        return f"{self.qmatrix.shape[1]} attributes give more than {self._limit:,} mastery patterns"
+
+    @property
+    def listable(self) -> bool:
+        """Whether the patterns are few enough to list. Only a network's may not be."""
+        return self._patterns is not None
+
+    @property
+    def patterns(self) -> np.ndarray:
+        """Booleans (patterns, attributes): the patterns that the model admits."""
+        if self._patterns is None:
+            raise DataError(
+                f"{self._too_many}, too many to list. Use what a fit gives by student, attribute or item, such as "
+                "mastery(), profiles() and item_parameters(), or query to_pgmpy()."
+            )
+        return self._patterns
 
     def _lattices(self) -> list[Lattice]:
         known: dict[tuple[int, bytes], Lattice | None] = {}
@@ -115,6 +159,11 @@ class LCDM(Model):
         """The names of the attributes that the item at this position needs."""
         return [str(name) for name in self.qmatrix.attributes[self.qmatrix.matrix[item]]]
 
+    def groups_on(self, item: int, patterns: np.ndarray) -> np.ndarray:
+        """The item's group for patterns (C, k) of its attributes. One that lacks a prerequisite does not count."""
+        needs = np.flatnonzero(self.qmatrix.matrix[item])
+        return self.lattices[item].locate(patterns & ~(~patterns @ self.above[np.ix_(needs, needs)].T))
+
     @cached_property
     def local_groups(self) -> np.ndarray:
         """(patterns, items): which of the item's groups each pattern falls in."""
@@ -129,18 +178,19 @@ class LCDM(Model):
 
     @property
     def default_engine(self) -> str:
-        return "pso-em"
+        return "pso-em" if self.plan is None else "em"
 
     def arguments(self) -> dict[str, Any]:
         names = ("structure", "hierarchy", "monotone", "anchors")
         return {"rule": list(self.rules)} | {name: getattr(self, name) for name in names}
 
     def bind(self, data: Responses, device: str | torch.device = "cpu") -> LCDMProblem:
-        return LCDMProblem(self, data, torch.device(device))
+        return (LCDMProblem if self.plan is None else NetworkProblem)(self, data, torch.device(device))
 
     def __repr__(self) -> str:
         rules = "+".join(dict.fromkeys(rule.name for rule in self.rules))
-        edges = f", {len(self.hierarchy.edges)} edges" if self.hierarchy.edges else ""
+        kind = " hard" if isinstance(self.structure, Network) and self.structure.hard else ""
+        edges = f", {len(self.hierarchy.edges)}{kind} edges" if self.hierarchy.edges else ""
         return (
             f"LCDM({self.qmatrix.shape[0]} items, {self.qmatrix.shape[1]} attributes, rule={rules}, "
             f"structure={self.structure.name}{edges}, {'monotone' if self.monotone else 'unconstrained'})"

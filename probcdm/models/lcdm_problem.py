@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
+from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from probcdm.data import Responses
@@ -37,15 +38,7 @@ class LCDMProblem:
         self.weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
         self.weighted = data.weights is not None
         self._bind_rules()
-        # Patterns that fall in the same group on every item form one class.
-        first, self.classes = distinct_rows(model.local_groups)
-        self.merged = len(first) < len(self.classes)
-        if not self.merged:
-            first = self.classes = np.arange(len(first))
-        factors = factor_table(model.local_groups[first] + self.starts, sum(self.sizes), len(self.cohorts))
-        self.factors = torch.as_tensor(factors, device=device)
-        self.class_of = torch.as_tensor(self.classes, device=device)
-        self.structure = model.structure.bind(PatternSpace(model.patterns, self.classes, model.above, device))
+        self.structure = self._bind_structure()
         if len(self.cohorts) > 1:
             copies = self.structure.priors.items()
             self.structure.priors = {name: one.expand([len(self.cohorts)]).to_event(1) for name, one in copies}
@@ -78,6 +71,35 @@ class LCDMProblem:
             self.groups.append(groups)
         self.sizes = [len(groups) for groups in self.groups]
 
+    def _bind_structure(self) -> Part:
+        model = self.model
+        return model.structure.bind(
+            PatternSpace(model.patterns, self.classes, model.above, self.device, model.families)
+        )
+
+    @cached_property
+    def _classes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Patterns that fall in the same group on every item form one class: one of each, and each one's class."""
+        first, classes = distinct_rows(self.model.local_groups)
+        return (first, classes) if len(first) < len(classes) else (np.arange(len(first)),) * 2
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        return self._classes[1]
+
+    @cached_property
+    def merged(self) -> bool:
+        return len(self._classes[0]) < len(self.classes)
+
+    @cached_property
+    def class_of(self) -> Tensor:
+        return torch.as_tensor(self.classes, device=self.device)
+
+    @cached_property
+    def factors(self) -> Tensor:
+        member = self.model.local_groups[self._classes[0]] + self.starts
+        return torch.as_tensor(factor_table(member, sum(self.sizes), len(self.cohorts)), device=self.device)
+
     @cached_property
     def evidence(self) -> Evidence:
         return Evidence.collapse(self.data.marks, self.cohort, len(self.cohorts), self.weights, self.device)
@@ -88,12 +110,19 @@ class LCDMProblem:
 
     def probabilities(self, values: Values) -> tuple[Tensor, Tensor]:
         """Each group's chance of success (..., G), and pattern proportions (..., cohorts, patterns)."""
-        shares = self.structure.probabilities(values)
+        shares = self._shares(values)
         shares = shares if len(self.cohorts) > 1 else shares.unsqueeze(-2)
+        return self.success(values, shares.shape[:-2]), shares
+
+    def _shares(self, values: Values) -> Tensor:
+        return self.structure.probabilities(values)
+
+    def success(self, values: Values, batch: torch.Size) -> Tensor:
+        """(..., G) each group's chance of success, for values with these leading dimensions."""
         parts = [part.probabilities(values) for part in self.rule_parts]
         if self.model.fixed:
-            parts = [part.expand(*shares.shape[:-2], -1) for part in parts]
-        return torch.cat(parts, -1) if len(parts) > 1 else parts[0], shares
+            parts = [part.expand(*batch, -1) for part in parts]
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
     def mixture(self, success: Tensor, shares: Tensor) -> Mixture:
         if self.merged:
@@ -104,9 +133,13 @@ class LCDMProblem:
         """(..., cohorts, patterns): each pattern's part of its class."""
         return shares / mixture.shares[..., self.class_of].clamp(min=1e-300)
 
+    @property
+    def cohort_shares(self) -> np.ndarray:
+        return np.bincount(self.cohort, self.weights) / self.weights.sum()
+
     def overall(self, shares: Tensor) -> Tensor:
         """(..., patterns): the cohorts' shares, averaged by their sizes."""
-        return shares.new_tensor(np.bincount(self.cohort, self.weights) / self.weights.sum()) @ shares
+        return shares.new_tensor(self.cohort_shares) @ shares
 
     def sample_prior(self, n: int) -> Values:
         return {name: prior.sample((n,)) for name, prior in self.priors.items()}
@@ -129,11 +162,14 @@ class LCDMProblem:
     def _scores(self) -> Tensor:
         return torch.as_tensor(self.data.to_frame().to_numpy(copy=True), device=self.device)
 
+    def _answers(self, values: Values) -> TorchDistribution:
+        mixture = self.mixture(*self.probabilities(values))
+        return AnswerDistribution(mixture, torch.as_tensor(self.cohort, device=self.device))
+
     def program(self) -> Tensor:
         """Sample the parameters, then observe each student's answers with the pattern summed out."""
         values = {name: pyro.sample(name, prior) for name, prior in self.priors.items()}
-        mixture = self.mixture(*self.probabilities(values))
-        answers = AnswerDistribution(mixture, torch.as_tensor(self.cohort, device=self.device))
+        answers = self._answers(values)
         weights = torch.as_tensor(self.weights, device=self.device).clamp(min=1e-300)
         with pyro.plate("students", self.n_students, device=self.device), pyro.poutine.scale(scale=weights):
             return pyro.sample("answers", answers, obs=self._scores)
@@ -185,8 +221,11 @@ class LCDMProblem:
             )
             bend = 2 * torch.randn_like(guess)
             rate[1:] = guess + (1 - slip - guess) * (share.logit() + bend).sigmoid()
-        students = share.new_full((n, len(self.cohorts), len(self.classes)), 100 / len(self.classes))
-        return self._by_part(100 * torch.stack([rate, 1 - rate], 1), students)
+        return self._by_part(100 * torch.stack([rate, 1 - rate], 1), self._even_counts(n))
+
+    def _even_counts(self, n: int) -> Tensor:
+        shape = n, len(self.cohorts), len(self.classes)
+        return torch.full(shape, 100 / len(self.classes), dtype=torch.float64, device=self.device)
 
     def typical_counts(self) -> list[Tensor]:
         """Counts for each part, as one random draw of a decent test taken by a varied population."""
@@ -194,7 +233,10 @@ class LCDMProblem:
         item = torch.cat([groups.item for groups in self.groups])
         guess, slip = (0.05 + 0.25 * torch.rand_like(share.expand(2, -1)))[:, item]
         rate = guess + (1 - slip - guess) * (share.logit() + 0.4 * torch.randn_like(share)).sigmoid()
+        return self._by_part(1e4 * torch.stack([rate, 1 - rate])[None], self._typical_counts())
+
+    def _typical_counts(self) -> Tensor:
         mastered = self.model.patterns.sum(axis=1)  # every number of attributes is about equally common
-        even = share.new_tensor(1 / np.bincount(mastered)[mastered]).expand(1, len(self.cohorts), -1)
+        even = torch.as_tensor(1 / np.bincount(mastered)[mastered], device=self.device).expand(1, len(self.cohorts), -1)
         students = even * (0.3 * torch.randn_like(even)).exp()
-        return self._by_part(1e4 * torch.stack([rate, 1 - rate])[None], 1e4 * students / students.sum())
+        return 1e4 * students / students.sum()

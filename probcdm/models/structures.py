@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from probcdm.errors import DataError
+from probcdm.models.network import Families, ListedNetworkPart
 from probcdm.models.newton import newton_step
 from probcdm.models.parts import TRACE, DeclaredPart, Part, Values, whole
 from probcdm.models.patterns import distinct_rows
@@ -21,12 +23,16 @@ from probcdm.models.patterns import distinct_rows
 
 @dataclass(frozen=True, eq=False)
 class PatternSpace:
-    """Admissible patterns (C, K), the class that the items put each in (C,), and the ancestry (K, K)."""
+    """Admissible patterns (C, K), the class that the items put each in (C,), and the ancestry (K, K).
+
+    A network also has its families.
+    """
 
     patterns: np.ndarray
     classes: np.ndarray
     above: np.ndarray
     device: torch.device
+    families: Families | None = None
 
     def tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float64, device=self.device)
@@ -286,6 +292,56 @@ class _HigherOrderPart(_ScoredPart):
         return torch.cat(sides, -1)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Network(BuiltInStructure):
+    """``"network"``: a Bayesian network on the hierarchy. It takes hundreds of attributes, and is exact.
+
+    The log-odds of mastering an attribute are its intercept, plus its slope times a general ability, less the
+    strength of the edge from each prerequisite that is not mastered.
+
+    Parameters
+    ----------
+    hard : bool
+        Nobody masters an attribute without its prerequisites.
+    ability : bool
+        Whether a general ability lies behind the attributes.
+    nodes, reach : int, float
+        The ability takes this many evenly spaced values from ``-reach`` to ``reach``, with normal weights.
+    scale : float
+        The standard deviation of each intercept's normal prior. Its mean is 0 for an attribute without
+        prerequisites, and half of ``strength`` for any other.
+    slope, strength : float
+        The modes of the gamma priors on slopes and on edge strengths.
+    firmness : float
+        The shape of those priors, less one. Higher values hold estimates nearer the modes.
+    eliminate : bool, optional
+        True sums attributes out one at a time, and False lists all patterns. The model is the same; by
+        default the cheaper way is taken.
+    """
+
+    hard: bool = False
+    ability: bool = True
+    nodes: int = 9
+    reach: float = 3.0
+    scale: float = 1.5
+    slope: float = 1.0
+    strength: float = 2.0
+    firmness: float = 2.0
+    eliminate: bool | None = None
+    short = "network"
+
+    def __post_init__(self) -> None:
+        positive = (self.reach, self.scale, self.slope, self.strength, self.firmness)
+        if not (isinstance(self.nodes, int) and self.nodes >= 2 and all(0 < value < np.inf for value in positive)):
+            raise DataError(
+                "A network needs two or more nodes, and a positive reach, scale, slope, strength and firmness."
+            )
+
+    def bind(self, space: PatternSpace) -> Part:
+        assert space.families is not None
+        return ListedNetworkPart(self, space.families, space.patterns, space.device)
+
+
 STRUCTURES: dict[str, type[BuiltInStructure]] = {
-    structure.short: structure for structure in (Saturated, Independent, LogLinear, HigherOrder)
+    structure.short: structure for structure in (Saturated, Independent, LogLinear, HigherOrder, Network)
 }

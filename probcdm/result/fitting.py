@@ -19,6 +19,7 @@ from probcdm.inference.small_sample import small_sample_posterior
 from probcdm.models import LCDM, HierCDF, Model
 from probcdm.result.base import Fit
 from probcdm.result.lcdm_fit import LCDMFit
+from probcdm.result.network_fit import LargeNetworkFit, NetworkFit
 from probcdm.result.student_fit import HierCDFFit, StudentFit
 
 
@@ -26,7 +27,9 @@ def result(
     model: Model, data: Responses, estimate: Estimate, prior: bool, seed: int | None, device: torch.device
 ) -> Fit:
     """The kind of fit that this model has."""
-    kind = LCDMFit if isinstance(model, LCDM) else HierCDFFit if isinstance(model, HierCDF) else StudentFit
+    kind: type[Fit] = HierCDFFit if isinstance(model, HierCDF) else StudentFit
+    if isinstance(model, LCDM):
+        kind = LCDMFit if model.families is None else NetworkFit if model.plan is None else LargeNetworkFit
     return kind(model, data, estimate, prior, seed, device)
 
 
@@ -85,7 +88,7 @@ def fit(
 
     Returns
     -------
-    LCDMFit, HierCDFFit or StudentFit
+    LCDMFit, NetworkFit, HierCDFFit or StudentFit
 
     Raises
     ------

@@ -131,15 +131,25 @@ class LCDMFit(Fit):
             some = data if len(run) == len(data) else data.take(run)
             allowed = np.isin(np.arange(len(names)), offered) & ((some.marks.toarray() == 0) | repeat)
             if allowed.any():
-                gains = np.where(allowed, guidance.information(*self.posterior.item_means(some, by_group)), -1)
+                gains = np.where(allowed, guidance.information(*self._item_means(some, by_group)), -1)
                 best[run] = np.where(allowed.any(axis=1), gains.argmax(axis=1), -1)
                 gain[run] = gains.max(axis=1, initial=0)
         chosen = np.array([*names, ""], dtype=object)[best]
         return pd.DataFrame({"item": chosen, "gain": gain}, data.students.rename("student"))
 
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
-        asked, row = np.unique(student, return_inverse=True)
-        return self.posterior.success_rates(data if len(asked) == len(data) else data.take(asked))[row, item]
+        (asked, row), result = np.unique(student, return_inverse=True), np.empty(len(student))
+        for run in _runs(len(asked), len(data.items) // 4):
+            own = (row >= run[0]) & (row <= run[-1])
+            rates = self._success_rates(data if len(run) == len(data) else data.take(asked[run]))
+            result[own] = rates[row[own] - run[0], item[own]]
+        return result
+
+    def _success_rates(self, data: Responses) -> np.ndarray:
+        return self.posterior.success_rates(data)
+
+    def _item_means(self, data: Responses, by_group: Tensor) -> np.ndarray:
+        return self.posterior.item_means(data, by_group)
 
     @cached_property
     def _patterns(self) -> pd.Index:
@@ -235,11 +245,11 @@ class LCDMFit(Fit):
         return PatternPosterior(self.problem, *self.problem.probabilities(draws), thin=False).log_likelihoods(self.data)
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
-        (success, shares), labels = self.problem.probabilities(draws), lcdm_labels(self.problem)
-        names, terms = free_terms(self.problem, success)
+        problem, labels = self.problem, lcdm_labels(self.problem)
+        names, terms = free_terms(problem, problem.success(draws, next(iter(draws.values())).shape[:1]))
         derived = {"item_parameter": torch.cat(terms, 1)} if terms else {}
-        if "class_probabilities" not in draws:
-            derived["pattern_probability"] = shares.squeeze(1)
+        if "class_probabilities" not in draws and self.model.plan is None:
+            derived["pattern_probability"] = problem.probabilities(draws)[1].squeeze(1)
         return derived, labels | {"item_parameter": {"term": names}}
 
     def facts(self) -> dict[str, Any]:
@@ -253,12 +263,15 @@ class LCDMFit(Fit):
             notes.append(
                 f"The search met {len(maxima)} distinct maxima and kept the best; the next is {gap:.2f} lower."
             )
-        if sets := self.indistinguishable():
-            notes.append(
-                f"No item tells some patterns apart, such as {listed(sets[0], 3)} ({len(sets)} such sets: see "
-                "indistinguishable()). The answers do not decide between the patterns of a set."
-            )
-        return notes
+        return notes + self._pattern_notes()
+
+    def _pattern_notes(self) -> list[str]:
+        if not (sets := self.indistinguishable()):
+            return []
+        return [
+            f"No item tells some patterns apart, such as {listed(sets[0], 3)} ({len(sets)} such sets: see "
+            "indistinguishable()). The answers do not decide between the patterns of a set."
+        ]
 
     def _details(self) -> list[str]:
         common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
@@ -278,4 +291,4 @@ def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:
         counts[members] = random.multinomial(len(members), np.full(len(members), 1 / len(members)))
     problem = fit.model.bind(replace(fit.data, weights=counts * fit.problem.weights), fit.device)
     with isolated(0, fit.device, progress=False):
-        return problem.probabilities(EM(start=fit.point).run(problem, fit.prior).draws)[0]
+        return problem.success(EM(start=fit.point).run(problem, fit.prior).draws, torch.Size([1]))

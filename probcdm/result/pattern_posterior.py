@@ -18,6 +18,15 @@ MAX_WORK = 3e8  # draws times students times classes; beyond it the draws are th
 MIN_DRAWS = 50
 
 
+def cohorts_of(problem: Any, data: Responses) -> np.ndarray:
+    """Each student's cohort, or -1 for one whose group the fit does not know."""
+    fitted = problem.data.groups
+    labels = data.groups if data.groups is not None or fitted is None else data.carried.get(fitted.name)
+    if fitted is None or labels is None:
+        return np.full(len(data), -1)
+    return positions(as_labels(labels).astype(str), problem.cohorts)
+
+
 class PatternPosterior:
     """Any students' posteriors, given draws of success probabilities (P, G) and shares (P, cohorts, patterns).
 
@@ -32,19 +41,12 @@ class PatternPosterior:
         member = problem.mixture(success[:1], shares[:1]).member.cpu().numpy()
         self.factors = torch.as_tensor(factor_table(member, success.shape[1], 1), device=problem.device)
 
-    def _cohorts(self, data: Responses) -> np.ndarray:
-        fitted = self.problem.data.groups
-        labels = data.groups if data.groups is not None or fitted is None else data.carried.get(fitted.name)
-        if fitted is None or labels is None:
-            return np.full(len(data), -1)
-        return positions(as_labels(labels).astype(str), self.problem.cohorts)
-
     def runs(self, data: Responses) -> Iterator[tuple[np.ndarray, Evidence, Iterator[tuple[Mixture, Tensor]]]]:
         """For each cohort: its students, their distinct rows, and batches of draws.
 
         A batch is a mixture of classes, and each pattern's part of its class (P, patterns).
         """
-        problem, cohorts = self.problem, self._cohorts(data)
+        problem, cohorts = self.problem, cohorts_of(self.problem, data)
         for cohort in np.unique(cohorts):
             students = np.flatnonzero(cohorts == cohort)
             if data is problem.data and len(problem.cohorts) == 1:

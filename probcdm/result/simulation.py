@@ -72,6 +72,8 @@ def _true_values(problem: Any, source: Fit | None, parameters: Mapping[str, Any]
         values = problem.sample_prior(1)
     else:
         values = fitted_to(problem, problem.typical_counts())
+        if problem.model.families is not None:
+            values |= {name: prior.sample((1,)) for name, prior in problem.structure.priors.items()}
     for name, given in parameters.items() if isinstance(parameters, Mapping) else ():
         if name not in values:
             raise DataError(f"The model has no parameter {name!r}; it has {listed(values, 20)}.")
@@ -96,7 +98,7 @@ def simulate(
     ----------
     model_or_fit : Model or Fit
         A fit supplies one of its draws. An LCDM alone gets typical items, with guess and slip from 0.05 to
-        0.3, and attributes that go together. Any other model is drawn from its prior.
+        0.3, and attributes that go together, or a network drawn from its prior. Any other model is drawn from its prior.
     students : int or Responses, optional
         How many, each answering every item: by default 2,000, or as many as the fit has. Responses lend
         their students, groups, weights and pattern of missing answers.

@@ -38,13 +38,19 @@ def lcdm_labels(problem: Any) -> Labels:
             terms = ((j, subset) for j in items for subset in effects(model.lattices[j], order)[0])
             known = {"effect" + suffix: [f"{q.items[j]} {effect_name(s, model.needed(j))}" for j, s in terms]} | known
         labels |= {name: _matched(prior.shape(), known) for name, prior in part.priors.items()}
+    cohorts = {"group": problem.cohorts} if len(problem.cohorts) > 1 else {}
+    if model.families is not None:
+        edges = {"edge": [f"{q.attributes[parent]} -> {q.attributes[child]}" for parent, child in model.edges]}
+        for name in problem.structure.priors:
+            labels[name] = cohorts | (edges if name == "edge_strength" else {"attribute": q.attributes})
+    if model.plan is not None:
+        return labels
     patterns = np.array(pattern_names(model.patterns))
     first, sizes = np.unique(problem.classes, return_index=True, return_counts=True)[1:]
     known = {"pattern": patterns, "attribute": q.attributes}
     if problem.merged:
         known["class"] = np.char.add(patterns[first], np.where(sizes > 1, " and others", ""))
-    cohorts = {"group": problem.cohorts} if len(problem.cohorts) > 1 else {}
     for name, prior in problem.structure.priors.items():
         own = {key: known[key] for key in sorted(known, key=lambda key: key not in name)}  # its name decides a tie
-        labels[name] = cohorts | _matched(prior.shape()[len(cohorts) :], own)
+        labels.setdefault(name, cohorts | _matched(prior.shape()[len(cohorts) :], own))
     return labels | {"pattern_probability": cohorts | {"pattern": patterns}}
