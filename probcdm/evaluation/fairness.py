@@ -36,6 +36,19 @@ def _members(fit: LCDMFit, groups: Any) -> dict[str, np.ndarray]:
     return {name: np.flatnonzero(codes == k) for k, name in enumerate(names)}
 
 
+def _errors(name: str, own: LCDMFit, information: str) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of a sum of n outer products in d dimensions is too large by about n / (n - d): take that back."""
+    root, unknown = uncertainty(own, information)
+    students = np.count_nonzero(np.diff(own.data.marks.indptr) * own.problem.weights)
+    if students <= root.shape[1] + unknown.shape[1] and students <= own.n_parameters:
+        raise DataError(
+            f"Group {name!r} has {students:,} students, too few to fit {own.n_parameters:,} parameters on its own. "
+            "Use a simpler rule or structure, or merge groups."
+        )
+    shrink = max(1 - root.shape[1] / students, 0.5) if information == "complete" else 1
+    return root * shrink**0.5, unknown
+
+
 def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str = "complete") -> pd.DataFrame:
     """Wald tests of whether each item has the same parameters in every group.
 
@@ -50,7 +63,8 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
     alpha : float
         The chance of flagging any item when none differs.
     information : {"complete", "items"}
-        "items" takes the class shares as known, as the R package GDINA does by default.
+        "complete" is corrected for the size of each group. "items" is not, and takes the class shares as
+        known, as the R package GDINA does by default.
 
     Returns
     -------
@@ -64,7 +78,7 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
     fit = listed_fit(fit, "dif")
     members, model = _members(fit, groups), redeclared(fit.model, monotone=False)
     fits = [refit(fit, model, fit.data.take(rows), TOLERANCE) for rows in members.values()]
-    errors = [uncertainty(own, information) for own in fits]
+    errors = [_errors(name, own, information) for name, own in zip(members, fits, strict=True)]
     success = np.stack([own.mixture.success[0].cpu().numpy() for own in fits])
     answered = np.stack([abs(own.data.marks).T @ own.problem.weights > 0 for own in fits])
     # A reduced rule has fewer parameters than groups: compare only in the directions that it can move in.
