@@ -81,20 +81,25 @@ def _search(fit: LCDMFit, alpha: float) -> nx.DiGraph:
     """The transitive closure, on attributes' positions."""
     graph, inflation = nx.DiGraph(), np.mean(fit.problem.weights**2)  # Kish's design effect
     settled = np.eye(fit.model.qmatrix.shape[1], dtype=bool)
+    undecided = np.zeros_like(settled)  # neither direction was rejected: try again once another edge is in
     while True:
         masters = fit.class_probabilities().to_numpy() @ fit.model.patterns
-        broken = np.where(settled, np.inf, one_without_other(fit) / masters.clip(1e-12))
+        broken = np.where(settled | undecided, np.inf, one_without_other(fit) / masters.clip(1e-12))
         parent, child = map(int, np.unravel_index(broken.argmin(), broken.shape))
         if broken[parent, child] > MAX_BROKEN:
             return graph
-        settled[parent, child] = settled[child, parent] = True
         wider = _with(graph, parent, child)
         tried = under(fit, wider, TOLERANCE)
         if _rejected(tried, fit, alpha, inflation):
-            continue
-        if _rejected(under(fit, _with(graph, child, parent), TOLERANCE), fit, alpha, inflation):
+            settled[parent, child] = True
+        elif settled[child, parent] or _rejected(
+            under(fit, _with(graph, child, parent), TOLERANCE), fit, alpha, inflation
+        ):
             fit, graph = tried, wider
             settled |= fit.model.above | fit.model.above.T
+            undecided[:] = False
+        else:
+            undecided[parent, child] = undecided[child, parent] = True
 
 
 def _resampled(free: LCDMFit, alpha: float, seed: int) -> nx.DiGraph:

@@ -13,7 +13,7 @@ from probcdm.errors import DataError
 from probcdm.evaluation.latent import item_groups, listed_fit, success_table
 from probcdm.evaluation.refits import redeclared, refit, start_from
 from probcdm.evaluation.significance import check_share, chi_square_table, wald
-from probcdm.evaluation.wald_tests import TOLERANCE, check_information, uncertainty
+from probcdm.evaluation.wald_tests import TOLERANCE, answering, check_information, check_size, uncertainty
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import Tangents
 
@@ -36,16 +36,10 @@ def _members(fit: LCDMFit, groups: Any) -> dict[str, np.ndarray]:
     return {name: np.flatnonzero(codes == k) for k, name in enumerate(names)}
 
 
-def _errors(name: str, own: LCDMFit, information: str) -> tuple[np.ndarray, np.ndarray]:
+def _errors(own: LCDMFit, information: str) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of a sum of n outer products in d dimensions is too large by about n / (n - d): take that back."""
     root, unknown = uncertainty(own, information)
-    students = np.count_nonzero(np.diff(own.data.marks.indptr) * own.problem.weights)
-    if students <= root.shape[1] + unknown.shape[1] and students <= own.n_parameters:
-        raise DataError(
-            f"Group {name!r} has {students:,} students, too few to fit {own.n_parameters:,} parameters on its own. "
-            "Use a simpler rule or structure, or merge groups."
-        )
-    shrink = max(1 - root.shape[1] / students, 0.5) if information == "complete" else 1
+    shrink = max(1 - root.shape[1] / answering(own.problem), 0.5) if information == "complete" else 1
     return root * shrink**0.5, unknown
 
 
@@ -77,8 +71,10 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
     check_information(information)
     fit = listed_fit(fit, "dif")
     members, model = _members(fit, groups), redeclared(fit.model, monotone=False)
+    for name, rows in members.items():
+        check_size(model.bind(fit.data.take(rows), fit.device), f"Group {name!r}")
     fits = [refit(fit, model, fit.data.take(rows), TOLERANCE) for rows in members.values()]
-    errors = [_errors(name, own, information) for name, own in zip(members, fits, strict=True)]
+    errors = [_errors(own, information) for own in fits]
     success = np.stack([own.mixture.success[0].cpu().numpy() for own in fits])
     answered = np.stack([abs(own.data.marks).T @ own.problem.weights > 0 for own in fits])
     # A reduced rule has fewer parameters than groups: compare only in the directions that it can move in.

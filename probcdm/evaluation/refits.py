@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import torch
 
 from probcdm.data import Responses
+from probcdm.errors import ConvergenceWarning
 from probcdm.evaluation.latent import success_table
 from probcdm.inference import EM
 from probcdm.inference.em_step import fitted_to
@@ -56,6 +58,10 @@ def refit(fit: LCDMFit, model: LCDM, data: Responses | None = None, tolerance: f
     with isolated(0, fit.device, progress=False):
         problem = model.bind(data, fit.device)
         estimate = EM(tolerance=tolerance, start=start_from(fit, problem)).run(problem, False)
+    if not estimate.converged:
+        warnings.warn(
+            f"A refit of {model!r} did not converge; the statistic is rough.", ConvergenceWarning, stacklevel=2
+        )
     found = LCDMFit(model, data, estimate, False, fit.seed, fit.device)
     found.problem = problem
     return found

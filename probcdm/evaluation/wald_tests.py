@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,14 @@ from probcdm.errors import DataError
 from probcdm.evaluation.latent import item_groups, listed_fit
 from probcdm.evaluation.refits import redeclared, refit
 from probcdm.evaluation.significance import check_share, chi_square, complement, wald
+from probcdm.inference.space import Unconstrained
 from probcdm.models.groups import Lattice
 from probcdm.models.linear import LINKS, effects
 from probcdm.models.parts import EDGE
 from probcdm.models.patterns import distinct_rows
 from probcdm.models.rules import RULES, BuiltInRule, LogLinearRule
 from probcdm.result import Fit, LCDMFit
-from probcdm.result.information import MAX_PARAMETERS, covariance
+from probcdm.result.information import MAX_PARAMETERS, covariance, identified
 
 SIMPLER = ("dina", "dino", "acdm", "crum", "rrum")
 TOLERANCE = 1e-5  # of refits: Wald statistics are sensitive to where on a flat ridge EM stops
@@ -47,13 +49,29 @@ def check_information(information: str) -> None:
         raise DataError(f"information must be 'complete' or 'items', not {information!r}.")
 
 
+def answering(problem: Any) -> int:
+    """The number of students who count."""
+    return int(np.count_nonzero(np.diff(problem.data.marks.indptr) * problem.weights))
+
+
+def check_size(problem: Any, who: str) -> None:
+    size, students = Unconstrained(problem.priors).size, answering(problem)
+    if size > MAX_PARAMETERS:
+        raise DataError(
+            f"Wald tests are limited to {MAX_PARAMETERS:,} parameters, and these need {size:,}. Use a simpler "
+            "structure, such as 'loglinear'."
+        )
+    if students <= size and students <= (needed := identified(problem)):
+        raise DataError(
+            f"{who} has {students:,} students, too few to fit {needed:,} parameters for a Wald test. Use more "
+            "students, or a simpler model."
+        )
+
+
 def uncertainty(best: LCDMFit, information: str) -> tuple[np.ndarray, np.ndarray]:
     """A root of the covariance of the success probabilities, and the directions that the data leave open."""
     found = best.covariance if information == "complete" else covariance(best.problem, best.point, False, True)
-    if found is None:
-        raise DataError(
-            f"Wald tests are limited to {MAX_PARAMETERS:,} parameters. Use a simpler structure, such as 'loglinear'."
-        )
+    assert found is not None  # check_size has passed
     return found.root.cpu().numpy(), found.unknown.cpu().numpy()
 
 
@@ -69,8 +87,11 @@ def _saturated(fit: LCDMFit) -> LCDMFit:
     model = fit.model
     rules = [rule if j in model.fixed else LogLinearRule() for j, rule in enumerate(model.rules)]
     if not model.monotone and rules == list(model.rules):
+        check_size(fit.problem, "The sample")
         return fit.maximum
-    return refit(fit, redeclared(model, rule=rules, monotone=False), tolerance=TOLERANCE)
+    model = redeclared(model, rule=rules, monotone=False)
+    check_size(model.bind(fit.data, fit.device), "The sample")
+    return refit(fit, model, tolerance=TOLERANCE)
 
 
 def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") -> RuleTests:
