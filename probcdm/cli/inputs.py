@@ -9,7 +9,7 @@ import pandas as pd
 
 import probcdm as pc
 from probcdm.data import Hierarchy, QMatrix, Responses
-from probcdm.data.labels import listed, positions, suggestion
+from probcdm.data.labels import listed, matches, suggestion
 from probcdm.data.sources import open_table
 
 
@@ -18,12 +18,18 @@ def _given(args: Namespace, *names: str) -> dict[str, Any]:
 
 
 def responses(args: Namespace) -> Responses:
-    names = ("student", "item", "score", "missing", "repeats", "extra", "weights", "groups", "sheet")
+    names = ("student", "item", "score", "missing", "repeats", "order", "extra", "weights", "groups", "sheet")
     return pc.read_responses(args.responses, **_given(args, *names))
 
 
 def design(args: Namespace) -> tuple[QMatrix, Hierarchy]:
-    q = pc.read_qmatrix(args.qmatrix, item=args.qmatrix_item, attribute=args.attribute, sheet=args.qmatrix_sheet)
+    q = pc.read_qmatrix(
+        args.qmatrix,
+        item=args.qmatrix_item,
+        attribute=args.attribute,
+        separator=args.separator,
+        sheet=args.qmatrix_sheet,
+    )
     hierarchy = pc.read_hierarchy(args.hierarchy, parent=args.parent, child=args.child, sheet=args.hierarchy_sheet)
     hierarchy.indices(q.attributes)
     return q, hierarchy
@@ -36,7 +42,7 @@ def rules(args: Namespace, q: QMatrix) -> str | list[str]:
         return rule
     each = [rule] * len(q.items)
     for item, own in args.item_rule:
-        (j,) = positions([item], q.items)
+        (j,) = matches([item], q.items)
         if j < 0:
             raise pc.DataError(
                 f"--item-rule names {listed([item])}, which the Q-matrix lacks.{suggestion(item, q.items)}"

@@ -64,6 +64,7 @@ def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
         default="first",
         help="which of a student's attempts at an item counts (default: first)",
     )
+    group.add_argument("--order", metavar="COLUMN", help='what says which attempt came first, or "rows"')
     group.add_argument("--sheet", metavar="NAME", help="the sheet, in a workbook that has several")
     return group
 
@@ -75,6 +76,7 @@ def _design(parser: argparse.ArgumentParser) -> None:
     add("--hierarchy", metavar="H", type=Path, help="prerequisites, as rows of parent,child")
     add("--qmatrix-item", metavar="COLUMN", help="the Q-matrix's items, if the header is not a usual one")
     add("--attribute", metavar="COLUMN", help="a long Q-matrix's attributes")
+    add("--separator", metavar="TEXT", help="what divides several attributes in one of its cells")
     add("--parent", metavar="COLUMN", help="the hierarchy's prerequisites")
     add("--child", metavar="COLUMN", help="what depends on them")
     add("--qmatrix-sheet", metavar="NAME", help="the Q-matrix's sheet")

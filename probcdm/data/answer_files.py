@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from probcdm.data.attempts import deciding_marks, time_column
 from probcdm.data.labels import as_labels, as_text, listed
 from probcdm.data.qmatrix import ITEM_HEADERS
 from probcdm.data.responses import Responses
@@ -18,9 +19,8 @@ from probcdm.data.table import BLANK, OTHER, RIGHT, WRONG, Column, Table
 from probcdm.errors import DataError, DataWarning
 
 STUDENT_HEADERS = ["studentid", "userid", "anonstudentid", "learnerid", "personid", "respondentid", "respid"]
-STUDENT_HEADERS += ["stuid", "uid", "student", "user", "learner", "person", "respondent", "examinee", "id"]
+STUDENT_HEADERS += ["stuid", "uid", "student", "user", "learner", "person", "respondent", "examinee", "pupil", "id"]
 SCORE_HEADERS = ["score", "correct", "iscorrect", "response", "resp", "outcome", "result"]
-TIME_HEADERS = ["timestamp", "time", "datetime", "date", "attempt", "orderid"]
 REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
 
 
@@ -32,6 +32,7 @@ def read_responses(
     score: str | None = None,
     missing: Sequence[Any] = (),
     repeats: str = "first",
+    order: str | None = None,
     extra: Sequence[Any] = (),
     weights: Any = None,
     groups: Any = None,
@@ -50,6 +51,9 @@ def read_responses(
         Further codes for "not answered", such as ``[9, -1]``.
     repeats : {"first", "last", "best", "error"}
         Which attempt counts when a log has a student answer an item more than once.
+    order : str, optional
+        The column that says which attempt came first, or "rows" for the order of the rows. By default a
+        column with a usual header, such as timestamp, date or attempt, and without one the rows.
     extra : sequence, optional
         Columns that look like items but describe the student.
     weights, groups : str, Series or sequence, optional
@@ -79,7 +83,7 @@ def read_responses(
     students = table.find(STUDENT_HEADERS, student)
     items, scores = table.find(ITEM_HEADERS, item), table.find(SCORE_HEADERS, score)
     if students and items and scores:
-        data = _from_log(table, students, items, scores, missing, repeats)
+        data = _from_log(table, students, items, scores, missing, repeats, order)
     elif item or score or (items and scores):
         raise DataError(
             f"{table.source} has the columns {listed(column.name for column in table.columns)}. A log needs "
@@ -87,15 +91,23 @@ def read_responses(
             "--score)."
         )
     else:
-        first = table.label_column()
-        labels = first if student is None and first and first.name != "" else students or first
-        data = _from_wide(table, labels, missing, extra)
+        data = _from_wide(table, students if student else _id_column(table, students), missing, extra)
     if data.n_answers == 0 and not len(data.items):
         fault = next(iter(data.faults.values()), "")
         raise DataError(f"{table.source} has no column of 0/1 scores. {fault}".strip())
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     return data.with_design(weights, groups)
+
+
+def _id_column(table: Table, usual: Column | None) -> Column | None:
+    """A wide table's first column or, if that cannot name the students, one with a usual header."""
+    first = table.label_column()
+    if first is None or first.name == "":
+        return usual or first
+    unfit = len(first.values) < len(table) or first.empty.any()
+    called_id = Table(table.source, [first], table.row_numbers).find(STUDENT_HEADERS)
+    return usual if usual and unfit and not called_id else first
 
 
 def _bad_score(table: Table, column: Column, marks: np.ndarray) -> str:
@@ -143,63 +155,59 @@ def _from_wide(table: Table, labels: Column | None, missing: list[Any], extra: l
     return Responses.from_marks(students, as_labels(items), dense, carried=described, faults=faults)
 
 
-def _attempt_order(table: Table) -> tuple[np.ndarray, str]:
-    """When each row happened, by a column of times or attempt numbers if there is one."""
-    column = table.find(TIME_HEADERS)
-    if column is None:
-        return np.arange(len(table)), "by row order"
-    times = pd.to_numeric(column.values, errors="coerce")
-    if times.hasnans:
-        times = pd.to_datetime(column.values, errors="coerce", format="ISO8601", utc=True)
-    if times.hasnans:
-        return np.arange(len(table)), f"by row order, since {str(column.name)!r} is not all numbers or ISO dates"
-    return pd.factorize(times, sort=True)[0][column.codes], f"by {str(column.name)!r}"
-
-
 def _from_log(
-    table: Table, students: Column, items: Column, scores: Column, missing: list[Any], repeats: str
+    table: Table, students: Column, items: Column, scores: Column, missing: list[Any], repeats: str, order: str | None
 ) -> Responses:
+    shape, timed = (len(students.values), len(items.values)), order and time_column(table, order)
     table.require_filled(students, "student")
     table.require_filled(items, "item")
     marks = scores.marks(missing)
     if (marks == OTHER).any():
         raise DataError(_bad_score(table, scores, marks))
-    shape = len(students.values), len(items.values)
-    rows = np.flatnonzero(marks != BLANK)
-    cells = students.codes.astype(np.int64) * shape[1] + items.codes
-    rows = rows[np.argsort(cells[rows], kind="stable")]
-    again = np.diff(cells[rows], prepend=-1) == 0
+    # One sort of (cell, mark) puts the answers in place, with any repeats side by side and the best last.
+    cells = np.where(marks == BLANK, -1, students.codes.astype(np.int64) * shape[1] + items.codes)
+    kept, right = np.divmod(np.sort((2 * cells + (marks == RIGHT))[cells >= 0]), 2)
+    again = np.diff(kept, append=-1) == 0
     notes: tuple[str, ...] = ()
     if again.any():
         if repeats == "error":
-            row = rows[again].min()
+            row = (pd.Index(cells).duplicated() & (cells >= 0)).argmax()
             raise DataError(
                 f"{table.place(items, row)}: student {str(students.cells()[row])!r} has answered this item "
-                "before. Remove the row, or choose repeats='first', 'last' or 'best'."
+                "before. Remove the row, or choose repeats='first', 'last' or 'best' (--repeats)."
             )
-        when, how = _attempt_order(table)
-        tied = again | np.append(again[1:], False)
-        among = rows[tied]
-        rank = {"first": when[among], "last": -when[among], "best": marks[among] != RIGHT}[repeats]
-        rows[tied] = among[np.lexsort((-among if repeats == "last" else among, rank, cells[among]))]
-        rows = rows[~again]
-        how = "" if repeats == "best" else f" ({how})"
+        disputed = kept[again & (np.diff(right, append=0) == 1)]
+        kept, right, how = kept[~again], right[~again], ""
+        if repeats != "best":
+            timed = timed or time_column(table, order)
+            how = f" (by {str(timed.name)!r})" if timed else " (by row order)"
+            if len(disputed):
+                rows = np.flatnonzero(pd.Series(cells).isin(disputed))
+                decided = deciding_marks(table, order, repeats == "last", rows, cells[rows], marks[rows])
+                right[np.searchsorted(kept, disputed)] = decided == RIGHT
         notes = (
             f"{table.source} has {again.sum()} repeated answers; kept {REPEATS[repeats]}{how}. "
             "repeats= (--repeats) chooses otherwise.",
         )
-    starts = np.concatenate([[0], np.bincount(students.codes[rows], minlength=shape[0]).cumsum()])
-    table_of_marks = sparse.csr_array((marks[rows], items.codes[rows].astype(np.int32), starts), shape)
-    others = [c for c in table.columns if c.name != "" and not any(c is x for x in (students, items, scores))]
+    kind = np.int32 if len(kept) < 2**31 else np.int64
+    starts = np.searchsorted(kept, np.arange(shape[0] + 1) * shape[1]).astype(kind)
+    table_of_marks = sparse.csr_array((2 * right.astype(np.int8) - 1, (kept % shape[1]).astype(kind), starts), shape)
+    others = [c for c in table.columns if c.name != "" and c not in (students, items, scores)]
     return Responses(students.values, items.values, table_of_marks, _described(students, others), notes=notes)
 
 
+def _one_each(students: np.ndarray, column: Column) -> np.ndarray | None:
+    """Each student's code in the column, if none of them has two."""
+    own = np.zeros(int(students.max()) + 1, dtype=column.codes.dtype)
+    own[students] = column.codes
+    return own if (own[students] == column.codes).all() else None
+
+
 def _described(students: Column, columns: list[Column]) -> pd.DataFrame:
-    """The columns of a log that have one value for each student."""
-    carried = {}
+    """The columns of a log that have one value for each student. Most that do not show it in their first rows."""
+    carried, head = {}, slice(50_000)
     for column in columns:
-        own = np.zeros(len(students.values), dtype=column.codes.dtype)
-        own[students.codes] = column.codes
-        if (own[students.codes] == column.codes).all():
+        likely = _one_each(students.codes[head], column.take(head)) is not None
+        if likely and (own := _one_each(students.codes, column)) is not None:
             carried[str(column.name)] = column.values[own]
     return pd.DataFrame(carried, index=students.values) if carried else pd.DataFrame()

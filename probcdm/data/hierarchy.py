@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from probcdm.data.labels import as_labels, listed, positions, suggestion
+from probcdm.data.labels import as_labels, distinct, listed, matches, suggestion
 from probcdm.data.sources import Source, open_table
 from probcdm.data.table import OTHER, RIGHT, Table
 from probcdm.errors import DataError
@@ -44,7 +44,8 @@ class Hierarchy:
         for pair in pairs:
             if isinstance(pair, str) or len(pair) != 2:
                 raise DataError(f"An edge is a (parent, child) pair, not {pair!r}.")
-        ends = as_labels(end for pair in pairs for end in pair).tolist()
+        codes, names = distinct(as_labels(end for pair in pairs for end in pair))
+        ends = names[codes].tolist()
         self._edges = list(dict.fromkeys(zip(ends[::2], ends[1::2], strict=True)))
         self._graph = nx.DiGraph(self._edges)
         if isinstance(edges, nx.Graph):
@@ -81,7 +82,7 @@ class Hierarchy:
     def indices(self, attributes: pd.Index) -> np.ndarray:
         """The edges as positions in ``attributes``: integers of shape (edges, 2)."""
         nodes = list(self._graph)
-        found = dict(zip(nodes, positions(nodes, attributes), strict=True))
+        found = dict(zip(nodes, matches(nodes, attributes), strict=True))
         unknown = [node for node in nodes if found[node] < 0]
         if unknown:
             edge = next((f" (edge {p} -> {c})" for p, c in self._edges if unknown[0] in (p, c)), "")
@@ -100,6 +101,11 @@ class Hierarchy:
 
     def _as_text(self) -> frozenset[tuple[str, str]]:
         return frozenset((str(parent), str(child)) for parent, child in self._edges)
+
+    def _repr_svg_(self) -> str | None:
+        from probcdm.data.drawing import svg
+
+        return svg(self._graph) if len(self._graph) else None
 
     def __repr__(self) -> str:
         shown = self._edges if len(self._edges) <= 8 else f"{len(self._edges)} edges"
@@ -135,11 +141,11 @@ def read_hierarchy(
         return Hierarchy(() if source is None else source)
     table = open_table(source, "hierarchy", sheet)
     parents, children = table.find(PARENT_HEADERS, parent), table.find(CHILD_HEADERS, child)
-    if parents is None or children is None:
+    if parents is None or children is None or parents is children:
         return _from_adjacency(table)
     table.require_filled(children, "child")
     kept = ~parents.empty  # a child without a parent is a root
-    if not kept.all() and set(children.codes[~kept]) & set(children.codes[kept]):
+    if not kept.any() or set(children.codes[~kept]) & set(children.codes[kept]):
         table.require_filled(parents, "parent")
     return Hierarchy(zip(parents.cells()[kept], children.cells()[kept], strict=True))
 
@@ -150,6 +156,7 @@ def _from_adjacency(table: Table) -> Hierarchy:
     if not square or any((column.marks() == OTHER).any() for column in columns):
         raise DataError(
             f"{table.source} has the header {listed(column.name for column in table.columns)}, which does not "
-            "say which column is the prerequisite. Start the file with the header parent,child."
+            "say which column is the prerequisite. Start the file with the header parent,child, or name the two "
+            "columns with parent= and child= (--parent, --child)."
         )
     return Hierarchy((parent, column.name) for column in columns for parent in rows.cells()[column.marks() == RIGHT])

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+_INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
 
 
 def as_text(value: Any) -> str:
@@ -24,6 +28,8 @@ def as_text(value: Any) -> str:
 def as_labels(values: Iterable[Any]) -> pd.Index:
     """An index of integers if every label is one, and otherwise of text."""
     index = values if isinstance(values, pd.Index) else pd.Index(list(values), tupleize_cols=False)
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(np.asarray(index))
     if index.inferred_type == "integer" and not index.hasnans:
         return index.astype("int64").rename(None)
     if index.inferred_type == "string":
@@ -39,6 +45,42 @@ def positions(labels: Iterable[Any], among: pd.Index) -> np.ndarray:
     return among.get_indexer(index)
 
 
+def as_seen(text: str) -> str:
+    """The same for texts that look the same, however their accents and spaces are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def loosely(label: Any) -> str:
+    """The same for names that differ only in case, spacing or the width of their letters."""
+    return unicodedata.normalize("NFKC", as_seen(str(label))).casefold()
+
+
+def distinct(labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """A code for each label, and the labels that look different, each as it was first typed."""
+    seen = labels
+    if labels.inferred_type == "string" and (odd := np.asarray(labels.str.contains("[^ -~]|  "))).any():
+        text = labels.to_numpy(dtype=object, copy=True)
+        text[odd] = [as_seen(label) for label in text[odd]]
+        seen = pd.Index(text)
+    codes = pd.factorize(seen)[0]
+    return codes, labels[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0]
+
+
+def matches(labels: Iterable[Any], among: pd.Index) -> np.ndarray:
+    """As :func:`positions`, but a name that is left over may pair with the only free one that is loosely equal."""
+    index = as_labels(labels)
+    found = positions(index, among)
+    if (found < 0).any():
+        wanted = {i: loosely(index[i]) for i in np.flatnonzero(found < 0)}
+        names = [loosely(name) for name in among]
+        places, taken = {name: j for j, name in enumerate(names)}, set(found)
+        offered, asked = Counter(names), Counter(wanted.values())
+        for i, name in wanted.items():
+            if offered[name] == asked[name] == 1 and places[name] not in taken:
+                found[i] = places[name]
+    return found
+
+
 def listed(labels: Iterable[Any], limit: int = 5) -> str:
     """A short, quoted list for a message."""
     labels = list(labels)
@@ -48,6 +90,6 @@ def listed(labels: Iterable[Any], limit: int = 5) -> str:
 
 def suggestion(label: Any, among: Iterable[Any]) -> str:
     """A sentence that offers the nearest name, or nothing if none is near."""
-    names = {str(name).casefold(): str(name) for name in among}
-    near = difflib.get_close_matches(str(label).casefold(), names, n=1)
+    names = {loosely(name): str(name) for name in among}
+    near = difflib.get_close_matches(loosely(label), names, n=1)
     return f" Is {str(label)!r} meant to be {names[near[0]]!r}?" if near else ""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probcdm.data.labels import as_labels, as_text, listed, positions, suggestion
+from probcdm.data.labels import as_labels, as_text, listed, loosely, matches, positions, suggestion
 from probcdm.errors import DataError
 
 
@@ -103,7 +103,7 @@ class Responses:
         data = self
         if weights is not None:
             cells = self._by_student(weights, "weights")
-            text = cells if pd.api.types.is_numeric_dtype(cells) else cells.astype(str).str.replace(",", ".")
+            text = cells if pd.api.types.is_numeric_dtype(cells) else self._decimal_points(cells.astype(str))
             numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
             bad = ~(np.isfinite(numbers) & (numbers >= 0))
             if bad.any() or not numbers.any():
@@ -122,14 +122,27 @@ class Responses:
             data = replace(data, groups=labels)
         return data
 
+    def _decimal_points(self, weights: pd.Series) -> pd.Series:
+        """A comma is a decimal mark only where some weight shows it and no other has a point."""
+        commas = weights.str.contains(",").to_numpy(dtype=bool)
+        thousands = weights[commas].str.fullmatch(r"[1-9]\d{0,2}(,\d{3})+").all()
+        if commas.any() and (thousands or weights.str.contains(".", regex=False).any()):
+            row = commas.argmax()
+            raise DataError(
+                f"Student {str(self.students[row])!r} has the weight {weights.iloc[row]!r}, whose comma could mark "
+                "decimals or thousands. Write weights as 1234.5."
+            )
+        return weights.str.replace(",", ".")
+
     def _by_student(self, given: Any, what: str) -> pd.Series:
         if isinstance(given, str):
-            if given not in self.carried:
+            (at,) = matches([given], self.carried.columns.astype(str))
+            if at < 0:
                 raise DataError(
                     f"{what}={given!r} is not a column that describes students; those are: "
                     f"{listed(self.carried) or 'none'}.{suggestion(given, self.carried)}"
                 )
-            return self.carried[given]
+            return self.carried.iloc[:, at]
         if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
             if given.index.has_duplicates:
                 raise DataError(f"{what} names a student twice. Give one value for each student.")
@@ -143,10 +156,11 @@ class Responses:
 
     def carrying(self, names: Iterable[Any]) -> Responses:
         """With the named 0/1 columns taken from the items and carried along instead."""
-        wanted = [name for name in names if as_text(name) not in self.carried]
+        carried_already = {loosely(name) for name in self.carried}
+        wanted = [name for name in dict.fromkeys(names) if loosely(as_text(name)) not in carried_already]
         if not wanted:
             return self
-        found = positions(wanted, self.items)
+        found = matches(wanted, self.items)
         if (found < 0).any():
             name = wanted[(found < 0).argmax()]
             raise DataError(f"The responses have no column {str(name)!r}.{suggestion(name, self.items)}")
@@ -157,7 +171,7 @@ class Responses:
         return replace(self, items=self.items[kept], marks=self.marks[:, kept], carried=carried)
 
     def aligned(self, items: pd.Index, extra: Sequence[Any] = ()) -> Responses:
-        """With exactly these items, in this order, matched by name.
+        """With exactly these items, in this order, matched by name: exactly or else whatever the case.
 
         Raises
         ------
@@ -165,12 +179,14 @@ class Responses:
             If an answered item is not among ``items`` and not named in ``extra``.
         """
         data = self.carrying(extra)
-        for name, fault in data.faults.items():
-            if name in items.astype(str):
-                raise DataError(fault)
+        if data.items.equals(items) and not data.faults:
+            return data
+        found = matches([*data.items, *data.faults], items)
+        found, faulty = found[: len(data.items)], found[len(data.items) :] >= 0
+        if faulty.any():
+            raise DataError(list(data.faults.values())[faulty.argmax()])
         if data.items.equals(items):
             return data
-        found = positions(data.items, items)
         unknown = (found < 0) & (np.bincount(data.marks.indices, minlength=len(found)) > 0)
         if unknown.any():
             raise DataError(_unknown_items(data.items[unknown], items, found))
@@ -184,9 +200,9 @@ def _unknown_items(unknown: pd.Index, items: pd.Index, found: np.ndarray) -> str
     if (found < 0).all():
         return (
             f"No item in the responses ({listed(unknown, 3)}) is in the Q-matrix ({listed(items, 3)}). Items "
-            "are matched by name: use the same names in both."
+            "are matched by name: use the same names in both, with items across the responses and down the Q-matrix."
         )
-    unmatched = items.delete(found[found >= 0])
+    unmatched = [*items.delete(found[found >= 0]), *(item for item in items if loosely(item) == loosely(unknown[0]))]
     return (
         f"The responses have item {listed(unknown)}, which the Q-matrix lacks."
         f"{suggestion(unknown[0], unmatched)} Add a row for it to the Q-matrix or, if it is not an item, "

@@ -1,0 +1,191 @@
+"""The command line, called in this process."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import ROOT, shared, small_q
+
+import probcdm as pc
+from probcdm.cli import main
+
+FIT = "fit responses.csv --qmatrix qmatrix.csv --out out"
+QUICK = FIT + " --engine em --no-report"
+
+
+def run(line):
+    return main(line.split())
+
+
+def table(path):
+    return pd.read_csv(path, index_col=0, dtype={"student": str, "profile": str}, keep_default_na=False)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch, small):
+    """A current folder with the three input files."""
+    monkeypatch.chdir(tmp_path)
+    answers = small.responses.to_frame().astype(int).rename("{:03}".format)
+    answers.assign(room=["north", "south"] * 300).to_csv("responses.csv")
+    small_q().rename_axis("item").to_csv("qmatrix.csv")
+    (tmp_path / "hierarchy.csv").write_text("parent,child\na,b\n")
+    return tmp_path
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def test_help_imports_nothing_costly():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "probcdm", "--help"], capture_output=True, cwd=ROOT
+    )
+    imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
+    assert done.returncode == 0 and b"score" in done.stdout and "argparse" in imported
+    assert not imported & {"numpy", "pandas", "torch"}
+
+
+@pytest.mark.parametrize("command", ["fit", "score", "check", "demo"])
+def test_each_command_has_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run(f"{command} --help")
+    assert f"usage: probcdm {command}" in capsys.readouterr().out
+
+
+def test_fit_writes_what_the_api_gives(here, capsys):
+    assert run(FIT + " --hierarchy hierarchy.csv --engine em --json") == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert summary == json.loads((here / "out/summary.json").read_text())
+    assert sorted(summary["files"]) == sorted(os.listdir("out"))
+    fit = pc.fit(pc.LCDM("qmatrix.csv", hierarchy="hierarchy.csv"), "responses.csv", engine="em")
+    expected = fit.mastery().join(fit.data.carried).to_csv(float_format="%.4f", lineterminator="\n")
+    assert (here / "out/mastery.csv").read_bytes() == expected.encode()
+    assert expected.startswith("student,a,b,c,room\n001,")
+    assert table("out/students.csv")["profile"].tolist() == fit.profiles().tolist()
+    np.testing.assert_allclose(table("out/items.csv")["estimate"], fit.item_parameters()["estimate"])
+    assert summary["log_likelihood"] == pytest.approx(pc.load("out/fit.nc").log_likelihood)
+
+
+def test_options_reach_the_model(here):
+    options = " --rule dina --item-rule i5=crum --structure independent --no-monotone --no-prior --seed 4 --groups room"
+    assert run(QUICK + options) == 0
+    fit = pc.load("out/fit.nc")
+    assert [rule.name for rule in fit.model.rules[4:6]] == ["dina", "crum"]
+    assert (fit.model.structure.name, fit.model.monotone, fit.prior, fit.seed) == ("independent", False, False, 4)
+    assert set(fit.data.groups) == {"north", "south"}
+    assert run(FIT + " --overwrite --model hiercdf --hierarchy hierarchy.csv --no-pooling --interaction mf") == 0
+    assert "interaction=mf, not pooled" in repr(pc.load("out/fit.nc").model)
+
+
+def test_anchors_come_from_an_earlier_items_file(here):
+    assert run(QUICK) == 0
+    table("out/items.csv").loc[["i0", "i3"]].to_csv("anchors.csv")
+    assert run(QUICK + " --anchors anchors.csv --no-prior --overwrite") == 0
+    np.testing.assert_allclose(table("out/items.csv").loc[["i0", "i3"], "estimate"], table("anchors.csv")["estimate"])
+
+
+def test_score_agrees_with_the_fit(here):
+    assert run(QUICK) == 0
+    pd.read_csv("responses.csv", dtype=str).iloc[4::-1, ::-1].to_csv("new.csv", sep=";", index=False)
+    assert run("score out new.csv --student student --out scored") == 0
+    assert table("scored/mastery.csv").equals(table("out/mastery.csv").iloc[4::-1])
+    assert "fitted to 600 students" in (here / "scored/report.html").read_text(encoding="utf-8")
+
+
+def test_check_reads_and_writes_nothing(here, capsys):
+    assert run("check responses.csv --qmatrix qmatrix.csv --hierarchy hierarchy.csv") == 0
+    assert "600 students, 7,200 answers" in capsys.readouterr().out and len(os.listdir()) == 3
+    small_q().assign(untested=0).to_csv("qmatrix.csv")
+    assert (run("check --qmatrix qmatrix.csv"), run("check --qmatrix qmatrix.csv --strict")) == (0, 3)
+    assert "warning: No item measures 'untested'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [FIT, "check responses.csv --qmatrix qmatrix.csv"])
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("responses.csv", lambda text: text[: text.index("\n001,") + 5] + "2" + text.split("\n001,")[1][1:], "row 2"),
+        ("responses.csv", lambda text: "", "responses.csv is empty"),
+        ("qmatrix.csv", lambda text: text.replace("i0,1,0,0\n", ""), "'i0', which the Q-matrix lacks"),
+        ("qmatrix.csv", lambda text: text.replace("i0,1", "i0,0"), "row 2: item 'i0' needs no attribute"),
+        ("hierarchy.csv", lambda text: text + "b,z\n", "The hierarchy names 'z'"),
+    ],
+)
+def test_bad_input_prints_a_message(here, capsys, command, file, change, message):
+    (here / file).write_text(change((here / file).read_text()))
+    assert run(command + " --hierarchy hierarchy.csv --json") == 1
+    printed = capsys.readouterr()
+    assert message in printed.err and "Traceback" not in printed.err and message in json.loads(printed.out)["error"]
+    assert not (here / "out").exists()
+
+
+@pytest.mark.parametrize("options", ["--no-pooling", "--model hiercdf --rule dina", "--cutoff 70", "--item-rule i0"])
+def test_wrong_usage(here, options, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(f"{FIT} {options}")
+    assert options.split("--")[-1].split()[0] in capsys.readouterr().err
+
+
+def test_results_and_inputs_are_not_overwritten_unasked(here, capsys):
+    (here / "out").mkdir()
+    (here / "out/mastery.csv").write_text("mine")
+    assert run(QUICK) == 1 and "--overwrite" in capsys.readouterr().err
+    assert os.listdir("out") == ["mastery.csv"] and (here / "out/mastery.csv").read_text() == "mine"
+    assert run(QUICK + " --overwrite") == 0
+    shutil.copy("qmatrix.csv", "out/items.csv")
+    assert run(QUICK + " --overwrite --qmatrix out/items.csv") == 1 and "is an input" in capsys.readouterr().err
+    assert run(QUICK + " --out qmatrix.csv/results") == 1 and "not a folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_the_earlier_results(here, monkeypatch, number):
+    assert run(QUICK) == 0
+    before = {path.name: path.read_bytes() for path in (here / "out").iterdir()}
+    monkeypatch.setattr("probcdm.cli.results.write_summary", lambda *_: signal.raise_signal(number))
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        assert run(QUICK + " --overwrite --rule dina") == 130
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert {path.name: path.read_bytes() for path in (here / "out").iterdir()} == before
+
+
+def test_text_stays_text_in_every_csv(here):
+    for old, new in (("001,", "=1+1,"), ("002,", '"a,""b",'), ("north", "@SUM(A1)"), ("south", "-5"), (",i0,", ",+i,")):
+        edit(here / "responses.csv", old, new)
+    edit(here / "responses.csv", "room", "=room")
+    edit(here / "qmatrix.csv", ",a,b,c\ni0", ",-a,b,c\n+i")
+    assert run(QUICK) == 0
+    cells = {}
+    for name in ("mastery", "students", "items"):
+        cells[name] = {cell for row in csv.reader((here / f"out/{name}.csv").read_text().splitlines()) for cell in row}
+        assert not cells[name] & {"=1+1", "@SUM(A1)", "+i", "-a", "=room"}
+    assert cells["mastery"] & cells["students"] >= {"'=1+1", 'a,"b', "007", "'@SUM(A1)", "-5", "'=room", "'-a"}
+    assert cells["items"] >= {"'+i", "'-a"}
+
+
+def test_the_demo_runs_twice_but_spares_what_was_edited(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run("demo") == 0
+    first = (tmp_path / "demo-output/mastery.csv").read_bytes()
+    assert "Check its answer key" in (tmp_path / "demo-output/report.html").read_text(encoding="utf-8")
+    assert run("demo") == 0 and (tmp_path / "demo-output/mastery.csv").read_bytes() == first
+    edit(tmp_path / "demo-output/responses.csv", "S01", "mine")
+    assert run("demo") == 1 and "already holds responses.csv." in capsys.readouterr().err
+
+
+def test_ecpe_from_its_files(tmp_path):
+    folder = shared("data/ecpe")
+    line = ["fit", folder / "responses.csv", "--qmatrix", folder / "qmatrix.csv", "--no-prior", "--out", tmp_path]
+    assert main(list(map(str, line))) == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["log_likelihood"] == pytest.approx(-42739.71, abs=0.05)  # GDINA 2.11.0, monotone
+    assert table(tmp_path / "mastery.csv").shape == (2922, 3)

@@ -1,0 +1,76 @@
+"""What the report and the table of students say."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import small_q
+
+import probcdm as pc
+from probcdm.reporting.review import Review
+
+
+def levels(fit):
+    return {check.question: check.level for check in Review(fit).checks()}
+
+
+@pytest.fixture(scope="module")
+def fit(small):
+    return pc.fit(pc.LCDM(small_q()), small.responses, engine="em")
+
+
+def test_a_true_model_raises_no_alarm(fit):
+    assert Review(fit).items() == []
+    assert set(levels(fit).values()) == {"good"}
+
+
+@pytest.mark.parametrize("model", [pc.LCDM, pc.HierCDF])
+def test_a_wrong_key_is_found(small, model):
+    answers = small.responses.to_frame()
+    first = Review(pc.fit(model(small_q()), answers.assign(i4=1 - answers["i4"]))).items()[0]
+    assert first["item"] == "i4" and "answer key" in first["reasons"][0]
+    assert first["right"] == pytest.approx(1 - answers["i4"].mean())
+
+
+def test_a_wrong_model_is_doubted(small):
+    lumped = pc.fit(pc.LCDM(small_q().assign(all=1)[["all"]]), small.responses, engine="em")
+    assert levels(lumped)["Does the model describe these answers?"] in ("caution", "problem")
+
+
+def test_no_convergence_heads_the_report(fit, tmp_path):
+    stopped = type(fit)(fit.model, fit.data, replace(fit.estimate, converged=False), True, 0, fit.device)
+    assert "Not as it stands" in pc.reporting.report(stopped, tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_large_fit_is_tested_on_a_sample(monkeypatch):
+    monkeypatch.setattr("probcdm.reporting.review.MAX_WORK", 1000 * 16 * 12)
+    truth = pc.simulate(pc.LCDM(small_q()), 1500, seed=1).truth
+    assert any("on a sample of 1,000 students" in check.answer for check in Review(truth).checks())
+
+
+def test_the_table_of_students(small):
+    fit = pc.fit(pc.LCDM(small_q(), hierarchy=[("a", "b"), ("b", "c")]), small.responses, engine="em")
+    table, percent = pc.reporting.student_table(fit, cutoff=0.8), (100 * fit.mastery()).round()
+    assert table["right"].tolist() == small.responses.to_frame().sum(axis=1).tolist()
+    assert table["mastered"].tolist() == (percent >= 80).sum(axis=1).tolist()
+    assert table["not_yet"].tolist() == (percent <= 20).sum(axis=1).tolist()
+    expected = fit.ready().where(percent < 80, 0).idxmax(axis=1).where(table["mastered"] < 3, "")
+    assert table["learn_next"].tolist() == expected.tolist()
+
+
+def test_a_report_is_repeatable_and_not_overwritten_unasked(fit, tmp_path):
+    first = pc.reporting.report(fit, tmp_path / "r.html").read_bytes()
+    with pytest.raises(pc.DataError, match="overwrite=True"):
+        pc.reporting.report(fit, tmp_path / "r.html")
+    assert pc.reporting.report(fit, tmp_path / "r.html", overwrite=True).read_bytes() == first
+
+
+def test_mastery_is_written_as_pandas_would(tmp_path, monkeypatch):
+    monkeypatch.setattr("probcdm.reporting.csv_files.CELLS", 50)
+    mastery = pd.DataFrame(np.random.default_rng(0).random((101, 4))).rename_axis("student")
+    mastery.iloc[0] = [0, 1, 0.99996, 1e-9]
+    carried = pd.DataFrame({"student": ["Zoë", "two\nlines", ""] * 33 + ["007", "a,b"]})
+    pc.reporting.write_mastery(mastery, tmp_path / "m.csv", carried)
+    expected = mastery.join(carried.add_suffix(" (2)")).to_csv(float_format="%.4f", lineterminator="\n")
+    assert (tmp_path / "m.csv").read_bytes() == expected.encode()
