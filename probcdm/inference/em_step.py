@@ -11,6 +11,8 @@ from probcdm.inference import lbfgs
 from probcdm.inference.protocols import LatentClassProblem, Part, Unsuited, Values
 from probcdm.inference.space import Search, Unconstrained, log_prior
 
+FLAT_FROM = 6.0  # an unconstrained coordinate beyond which a sigmoid is nearly flat
+
 
 def numerical_m_step(part: Part, values: Values, counts: Tensor, prior: bool, steps: int = 15) -> Values:
     """Raise a part's expected log-likelihood by gradients alone."""
@@ -20,7 +22,14 @@ def numerical_m_step(part: Part, values: Values, counts: Tensor, prior: bool, st
         own = space.values(z)
         return part.expected_log_likelihood(own, counts) + (log_prior(part.priors, own) if prior else 0)
 
-    return space.values(lbfgs.maximise(objective, space.point(values), steps, 1e-9)[0])
+    z = space.point(values)
+    if z.abs().max() < FLAT_FROM:
+        return space.values(lbfgs.maximise(objective, z, steps, 1e-9)[0])
+    # Near a bound no gradient is left to lead back, so climb from further in as well.
+    counts = torch.cat([counts, counts])
+    ends, heights, _ = lbfgs.maximise(objective, torch.cat([z, z.clamp(-FLAT_FROM / 2, FLAT_FROM / 2)]), steps, 1e-9)
+    (stayed, returned), (kept, tried) = ends.chunk(2), heights[-1].chunk(2)
+    return space.values(returned.where((tried > kept)[:, None], stayed))
 
 
 def m_step(part: Part, values: Values, counts: Tensor, prior: bool) -> Values:

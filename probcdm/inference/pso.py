@@ -14,8 +14,9 @@ from probcdm.inference.protocols import Estimate
 from probcdm.inference.published import PublishedPSOEM, velocity_update
 from probcdm.inference.runtime import progress_bar
 
+PROGRESS = 0.2  # a rise that renews the swarm's patience
 SAME = 0.05  # maxima closer than this in the objective count as one
-BUDGET = 8e9  # cells of E-step at effort 1
+BUDGET = 3.6e9  # cells of E-step at effort 1
 STEP_OVERHEAD = 30_000  # what a particle's step costs besides its cells
 CHEAP = 1e6  # problems below this cost end with a polish in double precision
 
@@ -51,6 +52,8 @@ class PSOEM:
         The weight of the last velocity, and of the pull toward each best point (Eq. 4).
     mutation : float
         The share of coordinates drawn afresh at each move.
+    blend : float
+        How far every coordinate moves toward a fresh draw. EM cannot leave a probability of 0 or 1; this does.
     patience : int
         Stop after this many moves without a higher maximum.
     """
@@ -60,8 +63,9 @@ class PSOEM:
     em_steps: int = 29
     inertia: float = 0.5
     attraction: float = 1.5
-    mutation: float = 0.03
-    patience: int = 20
+    mutation: float = 0.05
+    blend: float = 0.25
+    patience: int = 12
 
     refusal = staticmethod(needs_e_step)
 
@@ -125,10 +129,11 @@ class PSOEM:
             velocity = velocity_update(self.inertia, velocity, x, best, leader, pulls)
             fresh = step.starts(len(x) + 1)[1:]
             moved = torch.where(torch.rand_like(x) < self.mutation, fresh, x + velocity)
+            moved = step.space.point(step.space.values(moved, True)).lerp(fresh, self.blend)
             found = climb(step, moved, self.em_steps, ROUGH_TOLERANCE, moved=True, tick=bar.update)
             x, better = found.x, found.objective > height
             best, height = x.where(better[:, None], best), found.objective.fmax(height)
             allowed -= found.evaluations
             history.append(height.max())
-            record, stale = (height.max(), 0) if height.max() > record + SAME else (record, stale + 1)
+            record, stale = (height.max(), 0) if height.max() > record + PROGRESS else (record, stale + 1)
         return Climb(best, height, scouts.converged, 0, 0, history), len(history)

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from probcdm.errors import DataError
 
+DELAY = 2  # seconds of work before a bar appears
 _SHOW = ContextVar[bool | None]("progress", default=None)
 
 
@@ -47,8 +48,8 @@ class _Bar(tqdm):
 
 
 def progress_bar(label: str, total: int | None = None) -> tqdm:
-    """A bar that appears once the work has taken two seconds; by default only where a person is watching."""
+    """A bar that appears once the work has taken a while; by default only where a person is watching."""
     show = _SHOW.get()
     if show is None:
         show = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return _Bar(desc=label, total=total, delay=2, leave=False, disable=not show)
+    return _Bar(desc=label, total=total, delay=DELAY, leave=False, disable=not show)

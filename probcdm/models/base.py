@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+import pandas as pd
 import torch
 
 from probcdm.data import Hierarchy, QMatrix, Responses, read_responses
@@ -46,6 +48,12 @@ class Model:
     def arguments(self) -> dict[str, Any]:
         """The arguments, besides the Q-matrix, that declare this model again."""
         raise NotImplementedError
+
+    def priors(self) -> dict[str, Any]:
+        """The Pyro distribution of each latent site of the program, by name."""
+        items = self.qmatrix.items
+        nobody = Responses.from_marks(pd.Index([0]), items, np.zeros((1, len(items)), dtype=np.int8))
+        return dict(self.bind(nobody).priors)
 
     def program(self, data: Any, device: str | torch.device = "cpu") -> Any:
         """The Pyro program, for use with stock ``pyro.infer`` and ``pyro.poutine``.

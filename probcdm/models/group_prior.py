@@ -50,6 +50,10 @@ class GroupBeta(TorchDistribution):
     def support(self) -> Polytope:
         return self.polytope
 
+    def __repr__(self) -> str:
+        worth = self.imagined.sum(0).mean()
+        return f"GroupBeta({len(self.item)} groups of {len(self.sizes)} items, worth {worth:.3g} students a group)"
+
     def expand(self, batch_shape: tuple[int, ...], _instance: Any = None) -> GroupBeta:
         return GroupBeta(self.imagined, self.probability, self.polytope, self.item, batch_shape)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import pyro.distributions as dist
@@ -51,6 +52,9 @@ class HierCDF(StudentModel):
         the paper's model, in which each student's parameters are free.
     penalty : float
         The weight, in the paper's model, of the penalty on c- exceeding c+ (Eq. 5 and 14).
+    priors : mapping, optional
+        Pyro distributions that replace some of those in :meth:`priors`, by name. Each is expanded to its
+        site's shape. A student's own sites take normal ones.
     """
 
     def __init__(
@@ -61,6 +65,7 @@ class HierCDF(StudentModel):
         pooling: bool = True,
         *,
         penalty: float = 0.001,
+        priors: Mapping[str, Any] | None = None,
     ) -> None:
         self.qmatrix, self.hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
         self.edges = self.hierarchy.indices(self.qmatrix.attributes)
@@ -68,13 +73,17 @@ class HierCDF(StudentModel):
         if not penalty >= 0:
             raise DataError(f"penalty must be zero or more, not {penalty!r}.")
         self.pooling, self.penalty = bool(pooling), float(penalty)
+        self.replaced = dict(priors or {})
+        if self.replaced:
+            self.formulas(torch.device("cpu"))  # refuses a name or a shape that does not fit
 
     @property
     def default_engine(self) -> str:
         return "svi" if self.pooling else "map"
 
     def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("hierarchy", "interaction", "pooling", "penalty")}
+        names = ("hierarchy", "interaction", "pooling", "penalty")
+        return {name: getattr(self, name) for name in names} | {"priors": self.replaced}
 
     def formulas(self, device: torch.device) -> PaperFormulas:
         return (PooledFormulas if self.pooling else PaperFormulas)(self, device)
@@ -98,10 +107,11 @@ class PaperFormulas(Formulas):
         self.needed = torch.as_tensor(self.graph.place, device=device)[columns]
         self.zero = self.needs.new_zeros(())
         # Unbounded, W_S would grow until each student's free parameters had memorised their answers.
-        shape, most = (4, 2.0) if model.pooling else (2, 4 / size)
+        # So its site holds it as a share of a limit.
+        shape, self.weight_limit = (4, 2.0) if model.pooling else (2, 4 / size)
         shapes = self.zero.expand(self.n_attributes, size) + shape
         shared = {
-            "student_weight": dist.AffineBeta(shapes, shapes, self.zero, self.zero + most),
+            "student_weight": dist.Beta(shapes, shapes),
             "student_bias": self.normal(0, 1, size),
             "item_weight": self.normal(0, 3, self.n_attributes, size),
             "item_bias": self.normal(0, 2, size),
@@ -111,6 +121,8 @@ class PaperFormulas(Formulas):
         population, own = self.state_priors()
         self.priors = whole(shared | population | dict(self.interaction.priors(self.zero)))
         self.student_priors = whole({name: prior for name, prior in own.items() if prior.batch_shape.numel()})
+        for name, prior in model.replaced.items():
+            self.replace_prior(name, prior)
 
     def normal(self, mean: float, scale: float, *shape: int) -> Any:
         return dist.Normal(self.zero.expand(shape) + mean, scale)
@@ -157,7 +169,7 @@ class PaperFormulas(Formulas):
         cells = self.needed.index_select(0, item) * state.shape[1] + student[:, None]
         mastery = state.reshape(-1).index_select(0, cells.view(-1)).view(*cells.shape, 1)
         weight = (values["student_weight"][self.needed] * self.needs[..., None]).index_select(0, item)
-        u = ((mastery * weight).sum(1) + values["student_bias"]).tanh()
+        u = ((mastery * weight).sum(1) * self.weight_limit + values["student_bias"]).tanh()
         difficulty = (values["difficulty"] * self.needs)[..., None]
         v = ((difficulty * values["item_weight"][self.needed]).sum(1) + values["item_bias"]).sigmoid()
         discrimination = values["discrimination"].index_select(0, item)

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from probcdm.data import QMatrix, Responses
-from probcdm.models.parts import Priors, Values
+from probcdm.data.labels import listed, suggestion
+from probcdm.errors import DataError
+from probcdm.models.parts import Priors, Values, whole
 
 
 def needed_attributes(q: QMatrix, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -32,6 +34,17 @@ class Formulas:
     priors: Priors  # shared by all students
     student_priors: Priors  # of one student
     place: np.ndarray  # each attribute's row of the state; absent if the state is not mastery
+
+    def replace_prior(self, name: str, prior: Any) -> None:
+        table = self.student_priors if name in self.student_priors else self.priors
+        if name not in table:
+            known = [*self.priors, *self.student_priors]
+            raise DataError(f"The model has no prior {name!r}; it has {listed(known, 30)}.{suggestion(name, known)}")
+        try:
+            table |= whole({name: prior.expand(table[name].shape())})
+        except (AttributeError, RuntimeError, ValueError) as error:
+            shape = tuple(table[name].shape())
+            raise DataError(f"The prior {name!r} must be a Pyro distribution that expands to {shape}.") from error
 
     def start(self, ease: Tensor) -> Values:
         """Starting values that differ from the priors' centres, given the logit of each item's mean score."""
@@ -146,6 +159,7 @@ class StudentProblem:
         with pyro.plate("students", len(students), device=self.device):
             values |= {name: pyro.sample(name, prior) for name, prior in formulas.student_priors.items()}
             if (penalty := formulas.penalty(values)) is not None:
-                pyro.factor("penalty", -penalty)
+                with self.device:  # Pyro moves a factor to the default device
+                    pyro.factor("penalty", -penalty)
         logits = formulas.logits(values, formulas.state(values), student, self.items[at])
         return pyro.sample("answers", dist.Bernoulli(logits=logits).to_event(1), obs=self.scores[at])
