@@ -1,0 +1,80 @@
+"""The scripts in models/ and inference/, and the notebooks, at a small size."""
+
+import runpy
+
+import nbclient
+import nbformat
+import pytest
+from conftest import ROOT, dataset, shared
+
+pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
+
+
+def main(script):
+    return runpy.run_path(str(ROOT / script))["main"]
+
+
+@pytest.mark.parametrize(
+    ("script", "best"), [("custom_hierarchy", "declared"), ("custom_rule", "power"), ("custom_structure", "together")]
+)
+def test_a_custom_declaration_wins(script, best):
+    assert main(f"models/{script}.py")(600)["bic"].idxmin() == best
+
+
+def test_a_custom_interaction_predicts():
+    auc = main("models/custom_interaction.py")(600)["auc"]
+    assert auc["model"] > auc["2PL"]
+
+
+def test_a_custom_engine_fits_both_models():
+    assert (main("inference/custom_engine.py")(300, 120)["log_loss"] < 0.56).all()
+
+
+def test_the_pso_study(tmp_path):
+    table = main("inference/pso_paper.py")(["--runs=1", "--students=300", "--jobs=1", f"--out={tmp_path}"])
+    assert table.loc["our swarm", ("class", "rmse")] < 0.05
+    assert (tmp_path / "figure2.png").exists()
+
+
+def test_the_hiercdf_study(tmp_path):
+    dataset("junyi")
+    tables = main("inference/hiercdf_paper.py")(["--attributes=10", "--students=600", f"--out={tmp_path}"])
+    assert tables["table3"]["auc"].between(0.5, 1).all()
+    assert {path.name for path in tmp_path.glob("*.png")} == {"figure4.png", "figure5.png", "figure7.png"}
+
+
+def test_the_recovery_study():
+    table = main("inference/hiercdf_recovery.py")(["--runs=1", "--students=200"])
+    assert (table["HierCDF"] > table["subscores"]).all()
+
+
+def test_the_calibration_studies():
+    run = main("inference/calibration.py")
+    assert run(["intervals", "--runs=3", "--offline", "--jobs=1"])["coverage"].between(0.88, 1).all()
+    assert run(["ranks", "--runs=2", "--jobs=1"]).drop(columns="p_uniform").sum(axis=1).eq(2).all()
+    truth = f"--truth={shared('data/dtmr')}"
+    assert 0.8 < run(["dtmr", truth])["coverage"]["item_parameter"] < 0.98
+    losses = run(["classes", "--runs=1", truth])["log loss"]
+    assert losses[25, "default"] < losses[25, "likelihood"]
+
+
+def test_the_local_maxima_study():
+    dataset("fraction")
+    table = main("inference/local_maxima.py")(["--runs=1", "--effort=0.01"])
+    assert (table["swarm"] >= table["EM"] - 0.05).all()
+
+
+def test_the_engines_side_by_side():
+    dataset("ecpe")
+    table = main("inference/engines.py")(["--students=300", "--draws=25"])
+    assert len(table) == 6
+    assert table["largest gap"]["Gibbs"] < 0.15
+
+
+@pytest.mark.parametrize("name", ["hierarchies", "engines", "posterior"])
+def test_a_notebook_runs_and_is_stored_with_plots(name, tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert any("image/png" in output.get("data", {}) for cell in code for output in cell.outputs)
+    next(cell for cell in code if "parameters" in cell.metadata.get("tags", [])).source += "\nSTUDENTS, DRAWS = 400, 40"
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
