@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT, shared, small_q
+from matplotlib.figure import Figure
 
 import probcdm as pc
 from probcdm.cli import main
@@ -83,6 +84,20 @@ def test_options_reach_the_model(here):
     assert set(fit.data.groups) == {"north", "south"}
     assert run(FIT + " --overwrite --model hiercdf --hierarchy hierarchy.csv --no-pooling --interaction mf") == 0
     assert "interaction=mf, not pooled" in repr(pc.load("out/fit.nc").model)
+
+
+def test_a_network_with_too_many_patterns_to_list(here):
+    names = [f"k{k}" for k in range(30)]
+    q = pd.DataFrame(np.tile(np.eye(30, dtype=int), (2, 1)), [f"i{j}" for j in range(60)], names)
+    edges = pd.DataFrame({"parent": names[:-1], "child": names[1:]})
+    pc.simulate(pc.LCDM(q, structure="network", hierarchy=edges), 150).responses.to_frame().to_csv("responses.csv")
+    q.to_csv("qmatrix.csv")
+    edges.to_csv("hierarchy.csv", index=False)
+    assert run(FIT + " --hierarchy hierarchy.csv --structure network --engine map") == 0
+    assert table("out/mastery.csv").shape == (150, 30) and (here / "out/report.html").exists()
+    assert sum(
+        bar.get_height() for bar in pc.reporting.plot_classes(pc.load("out/fit.nc"), ax=Figure().gca()).patches
+    ) == pytest.approx(1)
 
 
 def test_anchors_come_from_an_earlier_items_file(here):

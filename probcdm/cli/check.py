@@ -45,8 +45,10 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     summary["model"] = repr(inputs.model(args, q, hierarchy))
     lines.append(f"Model       {summary['model']}")
     if args.model == "lcdm":
-        hard = None if (args.structure or "").lower() == "network" else hierarchy
-        findings = pc.evaluation.check_qmatrix(q, hierarchy=hard, rule=inputs.rules(args, q))
+        soft = (args.structure or "").lower() == "network"
+        findings = pc.evaluation.check_qmatrix(q, hierarchy=None if soft else hierarchy, rule=inputs.rules(args, q))
+        if soft:  # the advice to use a network has been taken
+            findings = findings[~findings["message"].str.contains("'network'")]
         for level, message in zip(findings["level"], findings["message"], strict=True):
             if level == "problem":
                 warnings.warn(message, pc.DataWarning, stacklevel=1)

@@ -71,5 +71,8 @@ def _anchors(args: Namespace, q: QMatrix) -> pd.DataFrame | None:
 def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy) -> Any:
     if args.model == "hiercdf":
         return pc.HierCDF(q, hierarchy, pooling=not args.no_pooling, **_given(args, "interaction", "penalty"))
-    options = _given(args, "structure") | {"monotone": not args.no_monotone, "anchors": _anchors(args, q)}
+    options: dict[str, Any] = _given(args, "structure") | {
+        "monotone": not args.no_monotone,
+        "anchors": _anchors(args, q),
+    }
     return pc.LCDM(q, rules(args, q), hierarchy=None if args.hierarchy is None else hierarchy, **options)

@@ -22,7 +22,7 @@ def svg(graph: nx.DiGraph, fills: Mapping[Any, str] | None = None, captions: Map
     boxed = len(places) <= MAX_BOXES and columns <= MAX_COLUMNS
     lines = {node: _wrapped(str(node)) if boxed else [] for node in places}
     if boxed:
-        wide = 24 + 7.4 * max([11 if captions else 3, *(len(line) for own in lines.values() for line in own)])
+        wide = 24 + 7.8 * max([11 if captions else 3, *(len(line) for own in lines.values() for line in own)])
         tall = 18 + 16 * (max(map(len, lines.values()), default=1) + bool(captions))
         across, down = wide + 48, tall + 18.0
     else:

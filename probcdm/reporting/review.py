@@ -59,7 +59,11 @@ class Review:
     @cached_property
     def sample(self) -> Any:
         """The fit on as many students as the tests can afford, or None."""
-        fit, data, patterns = self.fit, self.data, len(getattr(self.fit.model, "patterns", ()))
+        fit, data = self.fit, self.data
+        try:
+            patterns = len(getattr(fit.model, "patterns", ()))
+        except DataError:  # too many to list
+            return None
         most = int(MAX_WORK / (max(patterns, 16) * self.q.shape[0]))
         if not patterns or len(data) <= most:
             return fit if patterns else None
@@ -97,7 +101,7 @@ class Review:
         reasons: dict[int, list[str]] = {}
 
         def add(flags: Any, reason: Any) -> None:
-            for j in np.flatnonzero(flags):
+            for j in np.flatnonzero(flags).tolist():
                 reasons.setdefault(j, []).append(reason if isinstance(reason, str) else reason(j))
 
         backwards = (pairs >= 10) & (r * np.sqrt(pairs) < -2)

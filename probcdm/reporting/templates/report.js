@@ -90,7 +90,7 @@
     const about = data.carried.filter((column) => cell(column, i)).map((column) => column.name + ": " + cell(column, i));
     const caution = t.sd ? "The black line and ± show one standard deviation: roughly two times in three, the degree lies within it."
       : data.degrees ? "This kind of fit does not say how uncertain each degree is."
-      : "The nearer a chance is to 50%, the less sure the result. A few more questions would settle it.";
+      : "The nearer a chance is to 50%, the less sure the result. More questions on it would help.";
     dialog.replaceChildren(
       el("header", {}, el("h2", { id: "student-name" }, name(i)), button("Print", "button", () => print()), button("Close", "button", () => dialog.close())),
       el("p", { className: "muted" }, [...about, t.score[i] + " of " + t.answers[i] + " answers right"].join(" · ")),
