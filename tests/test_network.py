@@ -143,7 +143,7 @@ def test_a_small_memory_budget_changes_nothing(monkeypatch):
     expected = whole.problem.expect(whole.estimate.draws), whole.mastery()
     monkeypatch.setattr(elimination, "BUDGET", 2**15)
     parts = on_same_answers()[0]
-    batches = [batch for *_, batch in parts.problem._students]
+    batches = [batch for *_, batch in parts.problem.students]
     assert len(batches) > 3
     assert max(batch.cells(len(parts.problem.structure.ability)) for batch in batches) <= 2**15
     torch.testing.assert_close(parts.problem.expect(parts.estimate.draws), expected[0])

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -19,9 +18,8 @@ from probcdm.models.elimination_columns import Columns
 from probcdm.models.elimination_plan import Plan
 from probcdm.models.mixture import FLOOR
 
-BUDGET = 2**26  # numbers that one pass may hold, on a CPU
+BUDGET = 2**27  # numbers that one pass may hold, on a CPU
 DEVICE_BUDGET = 2**29
-MAX_STUDENTS = 2**14  # in one batch, on a CPU
 TINY = {torch.float32: 1e-36, torch.float64: 1e-300}
 
 
@@ -81,6 +79,18 @@ def _pick(table: Tensor, lookup: Tensor | None) -> Tensor:
     return table if lookup is None else table.gather(-1, lookup.expand(*table.shape[:-1], -1))
 
 
+def _marginal(belief: Tensor, shape: tuple[int, ...], nodes: int) -> Tensor:
+    """(P, nodes, cells, columns) from (P, T, 2, ..., 2, columns). Adding halves is faster than ``sum``."""
+    axis = 2
+    for size in shape:
+        if size == 1:
+            belief = torch.add(*belief.unbind(axis))
+        else:
+            axis += 1
+    belief = belief.reshape(*belief.shape[:2], -1, belief.shape[-1])
+    return belief if nodes == belief.shape[1] else belief.sum(1, keepdim=True)
+
+
 class Pass:
     """One elimination. With ``best``, each attribute is maximised over instead of summed out.
 
@@ -95,7 +105,8 @@ class Pass:
         factors, scales = self._leaves()
         self.nodes = [table.shape[1] for table in factors.values()]
         self.given: dict[int, Tensor] = {}  # of each attribute summed out: its chance, or best state, given the rest
-        n, tiny = len(tables.success), TINY[dtype]
+        self._divisors: list[Tensor] = []
+        n, tiny, one = len(tables.success), TINY[dtype], tables.success.new_ones((), dtype=dtype)
         steps = zip(self.plan.steps, self.columns.lookups, strict=True)
         for factor, (step, lookups) in enumerate(steps, self.plan.n_leaves):
             terms, scale = [], None
@@ -105,7 +116,7 @@ class Pass:
                     own = _pick(scales.pop(i), lookup)
                     scale = own if scale is None else scale + own
             if step.sums:
-                (a0, a1), (b0, b1) = terms[0].unbind(2), terms[1].unbind(2) if len(terms) > 1 else (self._one,) * 2
+                (a0, a1), (b0, b1) = terms[0].unbind(2), terms[1].unbind(2) if len(terms) > 1 else (one, one)
                 mastered = a1 * b1
                 table = mastered.maximum(a0 * b0) if best else mastered.addcmul(a0, b0).clamp_min_(tiny)
                 given = mastered > a0 * b0 if best else mastered.div_(table)
@@ -118,26 +129,19 @@ class Pass:
                 top = table.amax((1, 2), keepdim=True).clamp_min_(tiny)
                 table.div_(top)
                 own = top.view(n, -1).double().log_()
-                self._lowest.append(own)
+                self._divisors.append(own)
                 scale = own if scale is None else own + scale
             if scale is not None:
                 scales[factor] = scale
         ((root, table),) = factors.items()
         self.log_joint = table[:, :, 0].double().log() + tables.log_mass[:, None] + scales[root][:, None]
 
-    @cached_property
-    def _one(self) -> Tensor:
-        return self.tables.success.new_ones((), dtype=self.dtype)
-
-    @cached_property
-    def _lowest(self) -> list[Tensor]:
-        return []
-
     def _leaves(self) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
         """The first factors; and for those of items, the logarithm (P, columns) of what each was divided by."""
         batch, logs = self.batch, self.tables.log_answers
         tables = self.tables.log_tables[..., batch.table_order, None].exp().to(self.dtype)
-        factors, scales = list(tables.split_with_sizes(batch.table_sizes, 2)), []
+        factors = list(tables.split_with_sizes(batch.table_sizes, 2))
+        scales: list[Tensor] = []
         for counts, column, chance in batch.blocks:
             total = logs.new_zeros(len(logs), len(chance), sum(counts))
             total.scatter_add_(2, column.expand(len(logs), *chance.shape), logs[:, chance])
@@ -149,7 +153,7 @@ class Pass:
     @property
     def underflowed(self) -> bool:
         """Whether answers so contradicted the network that a product came near the smallest number."""
-        return bool(self._lowest) and bool(torch.cat(self._lowest, 1).min() < np.log(TINY[self.dtype]) / 2)
+        return bool(self._divisors) and bool(torch.cat(self._divisors, 1).min() < np.log(TINY[self.dtype]) / 2)
 
     @property
     def log_likelihoods(self) -> Tensor:
@@ -177,9 +181,8 @@ class Pass:
             for i, shape, lookup in reversed(list(inputs)):  # the smaller branch is taken first, so few wait
                 if i < plan.n_leaves and i not in wanted:
                     continue
-                pooled = students is None and counts[i] == 1
-                own = belief.sum_to_size(n, self.nodes[i], *shape, 1 if pooled else width)
-                own = own.reshape(n, self.nodes[i], -1, own.shape[-1])
+                own = belief.sum(-1, keepdim=True) if students is None and counts[i] == 1 < width else belief
+                own = _marginal(own, shape, self.nodes[i])
                 if students is None and lookup is not None:
                     own = own.new_zeros(*own.shape[:3], counts[i]).scatter_add_(3, lookup.expand_as(own), own)
                 at = None if columns is None or counts[i] == 1 else columns if lookup is None else lookup[columns]

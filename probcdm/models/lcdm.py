@@ -178,7 +178,7 @@ class LCDM(Model):
 
     @property
     def default_engine(self) -> str:
-        return "pso-em" if self.plan is None else "em"
+        return "pso-em" if self.plan is None else "quasi-newton"
 
     def arguments(self) -> dict[str, Any]:
         names = ("structure", "hierarchy", "monotone", "anchors")

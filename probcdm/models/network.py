@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyro.distributions as dist
@@ -125,7 +125,7 @@ class NetworkPart(Part):
             at = torch.as_tensor(np.stack(places, 1), device=device)
             self.buckets.append(_Bucket(at, self._tensor(np.stack(design, 1)), offset))
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
+    def _tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float64, device=self.device)
 
     def joined(self, values: Values) -> Tensor:
@@ -183,6 +183,25 @@ class NetworkPart(Part):
             )
         return self.named(found)
 
+    def _proposal(self, bucket: _Bucket, x: Tensor, counts: Tensor) -> Any:
+        """The normal that a Newton step from ``x`` suggests."""
+        gradient, information = self._slopes(bucket, x, counts, 1.0)
+        mean = x + torch.linalg.solve(information, gradient)
+        return dist.MultivariateNormal(mean, precision_matrix=information, validate_args=False)
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        """A Metropolis-Hastings step for each family."""
+        found = self.joined(values)
+        for bucket, own in zip(self.buckets, self._by_bucket(counts), strict=True):
+            x = found[..., bucket.parameters]
+            forth = self._proposal(bucket, x, own)
+            tried = forth.sample()
+            tried = tried.where((tried[..., 1:] > 0).all(-1, keepdim=True), x)
+            gain = self._objective(bucket, tried, own, 1.0) - self._objective(bucket, x, own, 1.0)
+            gain += self._proposal(bucket, tried, own).log_prob(x) - forth.log_prob(tried)
+            found[..., bucket.parameters] = tried.where((torch.rand_like(gain).log() < gain)[..., None], x)
+        return self.named(found)
+
     def scores(self, values: Values, counts: Tensor) -> Tensor:
         """(n, D): the gradient at one set of values of the expected log-likelihood of each of counts (n, T, 2R)."""
         x = self.joined(values).expand(len(counts), -1).clone()
@@ -194,13 +213,17 @@ class NetworkPart(Part):
 class ListedNetworkPart(NetworkPart):
     """The same network over patterns that are few enough to list. Its counts (..., C) are by pattern."""
 
+    conjugate = True
+
     def __init__(self, settings: Network, families: Families, patterns: np.ndarray, device: torch.device) -> None:
         super().__init__(settings, families, device)
         cells = families.cells(patterns)
         places = np.stack([np.repeat(np.arange(len(cells)), cells.shape[1]), cells.ravel()])
         shape = len(cells), 2 * families.n_rows
         ones = self._tensor(np.ones(cells.size))
-        within = torch.sparse_coo_tensor(places, ones, shape, device=device, check_invariants=False).coalesce()
+        within = torch.sparse_coo_tensor(
+            torch.as_tensor(places, device=device), ones, shape, device=device, check_invariants=False
+        ).coalesce()
         self.within = within.to_dense() if shape[0] * shape[1] <= 2**20 else within  # (C, 2R)
 
     def _joint(self, values: Values) -> Tensor:
@@ -216,6 +239,14 @@ class ListedNetworkPart(NetworkPart):
         """Students are shared out over abilities, which is one more E-step, and then over cells."""
         students = self._joint(values).softmax(-2) * counts.unsqueeze(-2)
         return super().maximise(values, _times(self.within.t(), students), prior)
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        """Each student is dealt an ability first."""
+        given = self._joint(values).softmax(-2).mT
+        cell = torch.repeat_interleave(counts.flatten().round().long())
+        node = given.flatten(0, -2)[cell].multinomial(1)[:, 0]
+        students = (cell * given.shape[-1] + node).bincount(minlength=given.numel()).view(given.shape)
+        return super().draw(values, _times(self.within.t(), students.mT.double()))
 
 
 def _times(matrix: Tensor, x: Tensor) -> Tensor:

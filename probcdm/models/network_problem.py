@@ -5,24 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Any, ClassVar
 
 import networkx as nx
 import numpy as np
 import torch
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import TorchDistribution
 from scipy import sparse
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from probcdm.models.elimination import MAX_STUDENTS, Batch, Pass, Tables, budget
-from probcdm.models.elimination_plan import Plan
+from probcdm.models.elimination import Batch, Pass, Tables, budget
 from probcdm.models.lcdm_problem import LCDMProblem
-from probcdm.models.mixture import FLOOR
 from probcdm.models.network import NetworkPart, bit_table
+from probcdm.models.network_answers import NetworkAnswers
 from probcdm.models.parts import Part, Values
 from probcdm.models.structures import Network
 
+CELLS_TO_LAY_OUT = 2**13  # at least, for each student of a batch whose size is not yet known
 SINGLE_PRECISION = 2**21  # cells of an E-step beyond which it is worth having
 
 
@@ -32,9 +30,10 @@ class NetworkProblem(LCDMProblem):
     structure: NetworkPart
 
     def _bind_structure(self) -> Part:
-        assert isinstance(self.model.structure, Network) and self.model.plan is not None
-        self.plan: Plan = self.model.plan
-        return NetworkPart(self.model.structure, self.model.families, self.device)
+        model = self.model
+        assert isinstance(model.structure, Network) and model.plan is not None and model.families is not None
+        self.plan, self.families = model.plan, model.families
+        return NetworkPart(model.structure, self.families, self.device)
 
     @cached_property
     def _listed(self) -> Part:
@@ -68,8 +67,8 @@ class NetworkProblem(LCDMProblem):
     def batches(self, marks: sparse.csr_array, nodes: int, most: int | None = None) -> Iterator[tuple[slice, Batch]]:
         """Runs of these rows, none longer than ``most``, each of which fits the memory budget."""
         allowed, start = budget(self.device), 0
-        size = max(1, min(most or math.inf, MAX_STUDENTS * allowed // budget(torch.device("cpu"))))
-        size = int(min(size, max(1, allowed // 4 * marks.shape[0] // max(1, marks.nnz * 2))))
+        each = max(CELLS_TO_LAY_OUT, 2 * self.plan.n_leaves, 8 * marks.nnz // marks.shape[0])
+        size = max(1, min(most or allowed, allowed // each))
         while start < marks.shape[0]:
             left = marks.shape[0] - start
             run = slice(start, start + math.ceil(left / math.ceil(left / size)))
@@ -80,7 +79,7 @@ class NetworkProblem(LCDMProblem):
                 yield run, batch
                 start = run.stop
 
-    def _laid_out(self, marks: sparse.csr_array, cohort: np.ndarray) -> list[tuple[int, Tensor, Batch]]:
+    def laid_out(self, marks: sparse.csr_array, cohort: np.ndarray) -> list[tuple[int, Tensor, Batch]]:
         """Batches of rows, each with its cohort and its rows' places."""
         found = []
         for k in range(len(self.cohorts)):
@@ -90,13 +89,14 @@ class NetworkProblem(LCDMProblem):
         return found
 
     @cached_property
-    def _students(self) -> list[tuple[int, Tensor, Batch]]:
-        return self._laid_out(self.data.marks, self.cohort)
+    def students(self) -> list[tuple[int, Tensor, Batch]]:
+        """The problem's own answers, laid out."""
+        return self.laid_out(self.data.marks, self.cohort)
 
     @cached_property
     def cost(self) -> int:  # type: ignore[override]
         overhead = 10_000 * len(self.plan.steps)  # a step costs this many cells' time, however few its columns
-        return sum(2 * batch.cells(len(self.structure.ability)) + overhead for *_, batch in self._students)
+        return sum(2 * batch.cells(len(self.structure.ability)) + overhead for *_, batch in self.students)
 
     def tables(self, values: Values) -> tuple[Tensor, Tensor]:
         """Each group's chance of success (..., G), and the network's log-tables (..., cohorts, T, 2R)."""
@@ -117,7 +117,7 @@ class NetworkProblem(LCDMProblem):
         answers, cells = success.new_zeros(len(success), 2 * success.shape[1]), torch.zeros_like(logs)
         for cohort, rows, batch in students:
             size = batch.cells(logs.shape[2])
-            at_once = max(1, budget(self.device) // 4 // size)
+            at_once = max(1, budget(self.device) // 8 // size)
             for some in (slice(start, start + at_once) for start in range(0, len(success), at_once)):
                 tables = Tables(success[some], logs[some, cohort], self.structure.log_mass)
                 done = Pass(batch, tables, torch.float32 if rough and size > SINGLE_PRECISION else torch.float64)
@@ -134,23 +134,29 @@ class NetworkProblem(LCDMProblem):
     def expect(self, values: Values, rough: bool = False) -> tuple[Tensor, list[Tensor]]:
         success, logs = self.tables(values)
         weights = success.new_tensor(self.weights)
-        each, answers, cells = self.eliminate(self._students, success, logs, weights.expand(len(success), -1), rough)
+        each, answers, cells = self.eliminate(self.students, success, logs, weights.expand(len(success), -1), rough)
         return each @ weights, self._by_part(answers, cells)
+
+    @torch.no_grad()
+    def reweighted_counts(self, values: Values, factors: Tensor) -> list[Tensor]:
+        """Each part's expected counts, roughly, when each student counts this many times (P, students)."""
+        weights = factors * factors.new_tensor(self.weights).sqrt()
+        return self._by_part(*self.eliminate(self.students, *self.tables(values), weights, True)[1:])
 
     def _even_counts(self, n: int) -> Tensor:
         """None at all, so that the network starts at its prior's mode."""
-        shape = n, len(self.cohorts), len(self.structure.ability), 2 * self.model.families.n_rows
+        shape = n, len(self.cohorts), len(self.structure.ability), 2 * self.families.n_rows
         return self.structure.ability.new_zeros(shape)
 
     def _typical_counts(self) -> Tensor:
         return self._even_counts(1)
 
     def _answers(self, values: Values) -> TorchDistribution:
-        return NetworkAnswers(self, *self.tables(values))
+        return NetworkAnswers(self, *self.tables(values), self._scores)
 
     @cached_property
     def _parents_first(self) -> list[int]:
-        return list(nx.topological_sort(nx.DiGraph(dict(enumerate(self.model.families.parents)))))[::-1]
+        return list(nx.topological_sort(nx.DiGraph(dict(enumerate(self.families.parents)))))[::-1]
 
     def groups_of(self, patterns: Tensor) -> Tensor:
         """(..., J) the group on each item of patterns (..., K)."""
@@ -165,7 +171,7 @@ class NetworkProblem(LCDMProblem):
 
     def draw_patterns(self, logs: Tensor, which: Tensor) -> Tensor:
         """(n, K) each drawn, parents first, from the tables (B, T, 2R) that ``which`` (n,) names."""
-        families, chances = self.model.families, logs.chunk(2, -1)[1].exp()
+        families, chances = self.families, logs.chunk(2, -1)[1].exp()
         node = self.structure.log_mass.exp().multinomial(len(which), replacement=True)
         patterns, starts = which.new_zeros(len(families), len(which), dtype=torch.bool).T, families.starts
         for k in self._parents_first:
@@ -188,67 +194,3 @@ def _number(patterns: Tensor, attributes: list[int]) -> Tensor:
     for k in attributes:
         number = 2 * number + patterns[..., k]
     return number
-
-
-class _LogLikelihood(torch.autograd.Function):
-    """Its gradient in the logarithms of the tables is the expected counts, so no graph of the pass is kept."""
-
-    @staticmethod
-    def forward(ctx: Any, problem: NetworkProblem, students: Any, success: Tensor, logs: Tensor) -> Tensor:
-        ctx.problem, ctx.students = problem, students
-        ctx.save_for_backward(success, logs)
-        return problem.eliminate(students, success, logs, None, False)[0]
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, Tensor, Tensor]:
-        success, logs = ctx.saved_tensors
-        _, answers, cells = ctx.problem.eliminate(ctx.students, success, logs, gradient, False)
-        return (
-            None,
-            None,
-            answers[:, 0] / success.clamp_min(FLOOR) - answers[:, 1] / (1 - success).clamp_min(FLOOR),
-            cells,
-        )
-
-
-class NetworkAnswers(TorchDistribution):
-    """Answers with ability and attributes summed out: for each student a vector of 1, 0, and NaN if not answered.
-
-    The tables' batch dimensions, if any, must end in a 1 that stands for the students.
-    """
-
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    support = constraints.real_vector
-
-    def __init__(self, problem: NetworkProblem, success: Tensor, logs: Tensor) -> None:
-        self.problem = problem
-        self.draws = torch.broadcast_shapes(success.shape[:-1], logs.shape[:-3], (1,))
-        self.success = success.expand(*self.draws, -1).flatten(0, -2)
-        self.logs = logs.expand(*self.draws, -1, -1, -1).flatten(0, -4)
-        shape = torch.Size([*self.draws[:-1], problem.n_students])
-        super().__init__(shape, torch.Size([len(problem.starts)]), validate_args=False)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        problem = self.problem
-        if value is problem._scores:
-            return _LogLikelihood.apply(problem, problem._students, self.success, self.logs).view(self.batch_shape)
-        shape = torch.broadcast_shapes(value.shape[:-1], self.batch_shape)
-        marks = (
-            (2 * value - 1).nan_to_num(0).to(torch.int8).expand(*shape, -1).reshape(-1, *shape[-1:], value.shape[-1])
-        )
-        found = []
-        for own, draw in zip(marks.cpu().numpy(), self._draw_of(shape)[..., 0].flatten(), strict=True):
-            students = problem._laid_out(sparse.csr_array(own), problem.cohort)
-            found.append(_LogLikelihood.apply(problem, students, self.success[draw, None], self.logs[draw, None]))
-        return torch.cat(found).view(shape)
-
-    def _draw_of(self, shape: torch.Size) -> Tensor:
-        return torch.arange(len(self.success), device=self.problem.device).view(self.draws).expand(shape)
-
-    def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
-        problem, shape = self.problem, torch.Size(sample_shape) + self.batch_shape
-        draw = self._draw_of(shape)
-        which = draw * len(problem.cohorts) + torch.as_tensor(problem.cohort, device=problem.device)
-        patterns = problem.draw_patterns(self.logs.detach().flatten(0, 1), which.flatten())
-        return self.success.detach()[draw[..., None], problem.groups_of(patterns).view(*shape, -1)].bernoulli()

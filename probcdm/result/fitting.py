@@ -10,17 +10,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from probcdm import inference
 from probcdm.data import Responses, read_responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.errors import ConvergenceWarning, DataError
-from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
+from probcdm.inference import Engine, Estimate, Unsuited
+from probcdm.inference.quasi_newton import QuasiNewton
 from probcdm.inference.runtime import isolated, usable
-from probcdm.inference.small_sample import small_sample_posterior
+from probcdm.inference.small_sample import _is_small, small_sample_posterior
 from probcdm.models import LCDM, HierCDF, Model
+from probcdm.models.network_problem import NetworkProblem
 from probcdm.result.base import Fit
 from probcdm.result.lcdm_fit import LCDMFit
 from probcdm.result.network_fit import LargeNetworkFit, NetworkFit
 from probcdm.result.student_fit import HierCDFFit, StudentFit
+
+ENGINES = inference.ENGINES | {"quasi-newton": QuasiNewton}
+TIRELESS = (inference.PSOEM, inference.PublishedPSOEM, inference.SVI, inference.NUTS)  # thousands of E-steps each
+MAX_NETWORK_COST = 3e7  # of one E-step, for those engines
 
 
 def result(
@@ -44,11 +51,30 @@ def _engine(given: Any) -> Engine:
     return engine
 
 
+def _too_costly(kind: type, problem: Any) -> str | None:
+    if issubclass(kind, TIRELESS) and isinstance(problem, NetworkProblem) and problem.cost > MAX_NETWORK_COST:
+        return (
+            f"it takes thousands of E-steps, and one of this network's works through {problem.cost:,} cells (the "
+            f"limit is {MAX_NETWORK_COST:,.0f})"
+        )
+    return None
+
+
+def _run(engine: Engine, problem: Any, prior: bool) -> Estimate:
+    if reason := _too_costly(type(engine), problem):
+        raise Unsuited(reason)
+    return engine.run(problem, prior)
+
+
 def _default(model: Model, problem: Any, prior: bool, data: Responses) -> Estimate:
     estimate = _engine(model.default_engine).run(problem, prior)
     # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.
     if prior and estimate.method == "PSO-EM" and getattr(model, "monotone", False):
-        return small_sample_posterior(problem, estimate, data.n_answers)
+        if getattr(model, "families", None) is None:
+            return small_sample_posterior(problem, estimate, data.n_answers)
+        if _is_small(problem, data.n_answers):  # Gibbs can sample a network, but mixes slowly
+            found = inference.SVI(start=estimate.draws).run(problem, True)
+            return replace(found, method="PSO-EM, then SVI", history=estimate.history)
     return estimate
 
 
@@ -72,8 +98,9 @@ def fit(
     model : LCDM, HierCDF or Baseline
     data : Responses, or anything that ``read_responses`` takes
     engine : str or Engine, optional
-        "em", "pso-em", "map", "svi", "nuts", "gibbs", or an object. By default an LCDM uses PSO-EM, and goes
-        on to sample the posterior if the sample is small; a pooled HierCDF uses SVI, and the paper's MAP.
+        "em", "pso-em", "map", "svi", "nuts", "gibbs", "quasi-newton", or an object. By default an LCDM uses
+        PSO-EM, and goes on to sample the posterior if the sample is small; a network that is not enumerated
+        uses quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP.
     prior : bool
         False gives maximum likelihood, as the R packages do.
     seed : int or None
@@ -105,10 +132,14 @@ def fit(
         problem = model.bind(answers, where)
         try:
             estimate = (
-                _default(model, problem, prior, answers) if engine is None else _engine(engine).run(problem, prior)
+                _default(model, problem, prior, answers) if engine is None else _run(_engine(engine), problem, prior)
             )
         except Unsuited as reason:
-            working = [name for name, kind in ENGINES.items() if not kind.refusal(problem, prior)]
+            working = [
+                name
+                for name, kind in ENGINES.items()
+                if not (kind.refusal(problem, prior) or _too_costly(kind, problem))
+            ]
             raise DataError(
                 f"The engine {engine!r} cannot fit {model!r}: {reason}. Use {listed(working, 9)}."
             ) from None

@@ -16,7 +16,7 @@ from torch import Tensor
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
-from probcdm.inference import EM
+from probcdm.inference import EM, Engine
 from probcdm.inference.protocols import Values
 from probcdm.inference.runtime import isolated
 from probcdm.models.mixture import Mixture
@@ -72,13 +72,17 @@ class LCDMFit(Fit):
         """The parameters that these items can identify; beyond 3,000, all free parameters."""
         return information.identified(self.problem)
 
+    def _onward(self, tolerance: float) -> Engine:
+        """The engine that climbs from this fit to a maximum near it."""
+        return EM(tolerance=tolerance, start=self.point)
+
     @cached_property
     def maximum(self) -> LCDMFit:
-        """The maximum-likelihood fit: this one, or the one that EM reaches from it."""
+        """The maximum-likelihood fit: this one, or the one reached by climbing from it."""
         if not self.prior:
             return self
         with isolated(self.seed, self.device):
-            estimate = EM(tolerance=1e-4, start=self.point).run(self.problem, False)
+            estimate = self._onward(1e-4).run(self.problem, False)
         found = type(self)(self.model, self.data, estimate, False, self.seed, self.device)
         found.problem = self.problem
         return found
@@ -291,4 +295,4 @@ def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:
         counts[members] = random.multinomial(len(members), np.full(len(members), 1 / len(members)))
     problem = fit.model.bind(replace(fit.data, weights=counts * fit.problem.weights), fit.device)
     with isolated(0, fit.device, progress=False):
-        return problem.success(EM(start=fit.point).run(problem, fit.prior).draws, torch.Size([1]))
+        return problem.success(fit._onward(EM.tolerance).run(problem, fit.prior).draws, torch.Size([1]))

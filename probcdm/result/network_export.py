@@ -46,8 +46,7 @@ def to_pgmpy(problem: Any, success: np.ndarray, tables: np.ndarray) -> Any:
         right = success[problem.starts[j] + model.groups_on(j, bit_table(len(needs)))]
         nodes.append((name, [attributes[k] for k in needs], np.stack([1 - right, right])))
     network = DiscreteBayesianNetwork()
-    for name, parents, table in nodes:
-        network.add_node(name)
+    network.add_nodes_from(list(states))
     for name, parents, table in nodes:
         network.add_edges_from([(parent, name) for parent in parents])
         size, sizes = len(states[name]), [len(states[parent]) for parent in parents]

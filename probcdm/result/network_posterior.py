@@ -40,10 +40,10 @@ class NetworkPosterior:
         problem, cohorts = self.problem, cohorts_of(self.problem, data)
         for cohort in np.unique(cohorts):
             students, tables = np.flatnonzero(cohorts == cohort), self._tables(cohort)
-            nodes, allowed = len(tables.log_mass), budget(problem.device) // 2
+            nodes, allowed = len(tables.log_mass), budget(problem.device) // 4
             each = nodes * (held + 8 * 2**self.plan.width)
             most = min(allowed // each, CACHE_STUDENTS if problem.device.type == "cpu" else allowed)
-            for run, batch in problem.batches(data.marks[students], 2 * nodes, max(1, most)):
+            for run, batch in problem.batches(data.marks[students], 4 * nodes, max(1, most)):
                 size = batch.cells(nodes) + each * (run.stop - run.start)
                 yield students[run], batch, tables.split(max(1, allowed // 4 // size))
 
@@ -56,7 +56,7 @@ class NetworkPosterior:
 
     def attributes(self, data: Responses) -> np.ndarray:
         """(2, students, K): the probability of mastering each attribute, and of being ready for it."""
-        plan, families = self.plan, self.problem.model.families
+        plan, families = self.plan, self.problem.families
         cell = torch.as_tensor(plan.table_order, device=self.problem.device)
         sizes = 2 * 2**families.degrees
         last = cell.new_tensor(np.repeat(families.starts + sizes // 2 - 1, sizes))  # the row with every parent
@@ -100,7 +100,7 @@ class NetworkPosterior:
 
     def best_patterns(self, data: Responses) -> np.ndarray:
         """(students, K) for the first draw: of the likeliest pattern at each ability, the likeliest over all."""
-        problem, families = self.problem, self.problem.model.families
+        problem, families = self.problem, self.problem.families
         result = np.empty((len(data), len(families)), dtype=bool)
         for students, batch, (tables, *_) in self.batches(data, 4 * (len(families) + len(problem.starts))):
             tables, scores = tables.split(1)[0], []

@@ -98,7 +98,8 @@ def simulate(
     ----------
     model_or_fit : Model or Fit
         A fit supplies one of its draws. An LCDM alone gets typical items, with guess and slip from 0.05 to
-        0.3, and attributes that go together, or a network drawn from its prior. Any other model is drawn from its prior.
+        0.3, and attributes that go together (a network's come from its prior). Any other model is drawn from
+        its prior.
     students : int or Responses, optional
         How many, each answering every item: by default 2,000, or as many as the fit has. Responses lend
         their students, groups, weights and pattern of missing answers.
