@@ -12,6 +12,7 @@ _HOMES = {
     "probcdm.data": ["Hierarchy", "QMatrix", "Responses", "read_hierarchy", "read_qmatrix", "read_responses"],
     "probcdm.models": ["LCDM", "Baseline", "HierCDF"],
     "probcdm.result": ["Fit", "fit", "load", "simulate"],
+    "probcdm.result.partitions": ["score_parts"],
     "probcdm.parallel": ["study"],
 }
 _MODULES = {"datasets": "probcdm.data.datasets"} | {
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from probcdm.models import LCDM, Baseline, HierCDF
     from probcdm.parallel import study
     from probcdm.result import Fit, fit, load, simulate
+    from probcdm.result.partitions import score_parts
 
 
 def __getattr__(name: str) -> Any:

@@ -31,8 +31,8 @@ def test_a_custom_engine_fits_both_models():
 
 
 def test_the_pso_study(tmp_path):
-    table = main("inference/pso_paper.py")(["--runs=1", "--students=300", "--jobs=1", f"--out={tmp_path}"])
-    assert table.loc["our swarm", ("class", "rmse")] < 0.05
+    table = main("inference/pso_paper.py")(["--runs=1", "--jobs=1", f"--out={tmp_path}"])
+    assert table.loc["our swarm", ("class", "rmse")] < 0.03
     assert (tmp_path / "figure2.png").exists()
 
 

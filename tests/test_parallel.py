@@ -53,3 +53,13 @@ def test_a_study_resumes(tmp_path):
         pc.study(run, 4, jobs=1, resume=tmp_path)
     assert list(pc.study(run, 4, jobs=1, resume=tmp_path)["square"]) == [0, 1, 4, 9]
     assert ran == [0, 1, 2, 2, 3]
+
+
+def test_a_partitioned_log_scores_as_a_whole(small, tmp_path):
+    log = small.responses.to_long().astype({"student": str})
+    for number, part in log.groupby(log.index // 2400):
+        part.to_csv(tmp_path / f"{number}.csv", index=False)
+    parts = sorted(tmp_path.iterdir())
+    pd.testing.assert_frame_equal(pc.score_parts(small.truth, parts, jobs=2), small.truth.mastery(log))
+    with pytest.raises(pc.DataError, match="more than one part"):
+        pc.score_parts(small.truth, [log[:6], log[6:12]])

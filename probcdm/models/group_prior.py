@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
@@ -62,7 +63,7 @@ class GroupBeta(TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         total = self._by_group(value).sum(-1)
-        return total.expand(torch.broadcast_shapes(total.shape, self.batch_shape))
+        return total.expand(np.broadcast_shapes(total.shape, self.batch_shape))
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         """By Metropolis sweeps, since the truncation leaves rejection almost nothing to accept."""

@@ -141,7 +141,7 @@ class AnswerDistribution(TorchDistribution):
 
     def __init__(self, mixture: Mixture, cohort: Tensor) -> None:
         self.mixture, self.cohort = mixture, cohort
-        batch = torch.broadcast_shapes(mixture.success.shape[:-1], mixture.shares.shape[:-2], cohort.shape)
+        batch = torch.Size(np.broadcast_shapes(mixture.success.shape[:-1], mixture.shares.shape[:-2], cohort.shape))
         super().__init__(batch, mixture.member.shape[1:], validate_args=False)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -1,0 +1,37 @@
+site_name: probcdm
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+validation:
+  anchors: warn
+nav:
+  - index.md
+  - data.md
+  - command-line.md
+  - report.md
+  - choosing.md
+  - lcdm.md
+  - network.md
+  - hiercdf.md
+  - engines.md
+  - results.md
+  - scores.md
+  - evidence.md
+  - extending.md
+  - from-r.md
+  - papers.md
+  - limits.md
+  - figures.md
+  - reference.md
