@@ -1,7 +1,7 @@
 """How often each test of pc.evaluation rejects a true model at the 5% level, and how often it finds a planted fault.
 
 python inference/error_rates.py analytic --runs 200
-python inference/error_rates.py bootstrap --runs 100
+python inference/error_rates.py bootstrap --runs 200
 python inference/error_rates.py faults --runs 50
 """
 

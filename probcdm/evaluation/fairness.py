@@ -55,7 +55,7 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
     groups : str, Series or sequence, optional
         A carried column's name, or each student's group. By default the groups that were fitted.
     alpha : float
-        The chance of flagging any item when none differs.
+        The level for all items together, by Holm's method.
     information : {"complete", "items"}
         "complete" is corrected for the size of each group. "items" is not, and takes the class shares as
         known, as the R package GDINA does by default.

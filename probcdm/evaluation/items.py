@@ -31,7 +31,7 @@ def item_fit(fit: Fit, alpha: float = 0.05, tolerance: float = 0.05) -> pd.DataF
     ----------
     fit : LCDMFit
     alpha : float
-        The chance of flagging any item of a true model is at most this.
+        The level for all items together, by Holm's method.
     tolerance : float
         An item whose rmsea is smaller is not flagged, however significant.
 
