@@ -29,4 +29,4 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/run.py
 
 cuda: $(READY)
-	$(BIN)/python benchmarks/cuda.py
+	$(BIN)/python benchmarks/gpu.py

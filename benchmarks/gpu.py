@@ -1,6 +1,6 @@
 """Checks that every engine and result on a GPU agrees with the CPU, then times large swarms on both.
 
-python benchmarks/cuda.py [--device cuda] [--students 100000] [--particles 100 1000]
+python benchmarks/gpu.py [--device cuda] [--students 100000] [--particles 100 1000]
 """
 
 import argparse
