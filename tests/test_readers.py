@@ -162,6 +162,18 @@ def test_log_headers_are_recognised_or_named(read):
     assert_clean(read(LOG.replace("student,item,score", "who,what,how"), student="who", item="what", score="how"))
 
 
+def test_a_count_with_many_zeros_is_carried_unless_it_may_be_an_item():
+    table = pd.DataFrame({"Q1": [0, 1] * 15, "absences": [0, 1, 2] * 10}, [f"s{i}" for i in range(30)])
+    data = pc.read_responses(table)
+    assert data.aligned(ITEMS).carried["absences"].tolist() == table["absences"].tolist()
+    for name in ("absences", "absence"):
+        with pytest.raises(pc.DataError, match="column 'absences': the score '2'"):
+            data.aligned(pd.Index(["Q1", name]))
+    assert list(data.aligned(pd.Index(["Q1", "absence"]), ["absences"]).carried) == ["absences"]
+    with pytest.raises(pc.DataError, match="column 'Q2': the score '2'"):
+        pc.read_responses(table.rename(columns={"absences": "Q2"}))
+
+
 def test_extra_columns(read):
     text = 'id,Q1,bilingual,note\na,1,0,"late,\nagain"\nb,0,1,\n'
     with pytest.raises(pc.DataError, match="'bilingual', which the Q-matrix lacks"):

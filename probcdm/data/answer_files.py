@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -119,6 +121,16 @@ def _bad_score(table: Table, column: Column, marks: np.ndarray) -> str:
     )
 
 
+def _stem(column: Column) -> str:
+    return re.sub(r"\d+", "0", str(column.name))
+
+
+def _is_item(marks: np.ndarray, other: int, numbered: bool) -> bool:
+    """Whether a column with some other values is plainly an item. If not, the Q-matrix will say."""
+    filled = np.count_nonzero(marks)
+    return bool((marks == WRONG).any()) and 2 * other <= filled and (numbered or other <= max(2, filled / 20))
+
+
 def _from_wide(table: Table, labels: Column | None, missing: list[Any], extra: list[str]) -> Responses:
     if labels is None:
         students = pd.RangeIndex(1, len(table) + 1)
@@ -130,6 +142,7 @@ def _from_wide(table: Table, labels: Column | None, missing: list[Any], extra: l
         table.require_distinct(labels, "student", remedy)
         students = labels.cells()
     items, marks, carried, faults = [], [], {}, {}
+    stems = Counter(_stem(column) for column in table.columns)
     for column in table.columns:
         name = str(column.name)
         if column is labels:
@@ -145,7 +158,7 @@ def _from_wide(table: Table, labels: Column | None, missing: list[Any], extra: l
                 raise DataError(f"{place}: this column of scores has no header. Give it its item's name.")
             items.append(column.name)
             marks.append(found)
-        elif (found == WRONG).any() and 2 * other <= np.count_nonzero(found):
+        elif _is_item(found, other, numbered=stems[_stem(column)] > 1):
             hint = f" If the column is not an item, pass extra=[{name!r}] (--extra {name})."
             raise DataError(_bad_score(table, column, found) + hint)
         elif name:

@@ -156,10 +156,13 @@ class Responses:
 
     def carrying(self, names: Iterable[Any]) -> Responses:
         """With the named 0/1 columns taken from the items and carried along instead."""
+        names = list(names)
         carried_already = {loosely(name) for name in self.carried}
         wanted = [name for name in dict.fromkeys(names) if loosely(as_text(name)) not in carried_already]
+        settled = {loosely(name) for name in names}
+        faults = {name: fault for name, fault in self.faults.items() if loosely(name) not in settled}
         if not wanted:
-            return self
+            return self if len(faults) == len(self.faults) else replace(self, faults=faults)
         found = matches(wanted, self.items)
         if (found < 0).any():
             name = wanted[(found < 0).argmax()]
@@ -168,7 +171,7 @@ class Responses:
         moved = pd.DataFrame(text, self.students, self.items[found].astype(str))
         kept = np.setdiff1d(np.arange(len(self.items)), found)
         carried = pd.concat([self.carried, moved], axis=1) if len(self.carried.columns) else moved
-        return replace(self, items=self.items[kept], marks=self.marks[:, kept], carried=carried)
+        return replace(self, items=self.items[kept], marks=self.marks[:, kept], carried=carried, faults=faults)
 
     def aligned(self, items: pd.Index, extra: Sequence[Any] = ()) -> Responses:
         """With exactly these items, in this order, matched by name: exactly or else whatever the case.
@@ -185,6 +188,10 @@ class Responses:
         found, faulty = found[: len(data.items)], found[len(data.items) :] >= 0
         if faulty.any():
             raise DataError(list(data.faults.values())[faulty.argmax()])
+        absent = items.delete(found[found >= 0])
+        for name, fault in data.faults.items() if len(absent) else ():
+            if data.carried[name].isin(["0", "1", 0, 1]).any() and (near := suggestion(name, absent)):
+                raise DataError(f"{fault}{near} If the column is not an item, pass extra=[{name!r}] (--extra {name}).")
         if data.items.equals(items):
             return data
         unknown = (found < 0) & (np.bincount(data.marks.indices, minlength=len(found)) > 0)
