@@ -127,7 +127,7 @@ def _stem(column: Column) -> str:
 
 def _is_item(marks: np.ndarray, other: int, numbered: bool) -> bool:
     """Whether a column with some other values is plainly an item. If not, the Q-matrix will say."""
-    filled = np.count_nonzero(marks)
+    filled = int(np.count_nonzero(marks))
     return bool((marks == WRONG).any()) and 2 * other <= filled and (numbered or other <= max(2, filled / 20))
 
 
@@ -151,7 +151,7 @@ def _from_wide(table: Table, labels: Column | None, missing: list[Any], extra: l
             carried[name] = column.cells()
             continue
         found = column.marks(missing)
-        other = np.count_nonzero(found == OTHER)
+        other = int(np.count_nonzero(found == OTHER))
         if not other:
             if name == "":
                 place = table.place(column, (found != BLANK).argmax())
