@@ -42,7 +42,7 @@ class QuasiNewton:
         One draw to start from, such as an earlier fit's ``estimate.draws``.
     """
 
-    tolerance: float = 1e-4
+    tolerance: float = 2e-4
     max_steps: int = 1000
     start: Values | None = field(default=None, repr=False, compare=False)
 

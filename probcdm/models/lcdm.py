@@ -101,6 +101,8 @@ class LCDM(Model):
     def _plan(self, network: Network, families: Families) -> Plan | None:
         """None where it is better to list the patterns."""
         listing = np.inf if self._patterns is None or network.eliminate else len(self._patterns)
+        if network.eliminate is False and not self.listable:
+            raise DataError(f"{self._too_many}, too many to list. Leave out eliminate=False.")
         if network.eliminate is False or listing <= FEW_PATTERNS:
             return None
         try:
