@@ -134,6 +134,14 @@ def test_uncertainty_is_wider_where_nothing_was_answered(tree):
     assert fit.mastery_sd()[unseen].mean().mean() > fit.mastery_sd()[~unseen].mean().mean()
 
 
+def test_the_sd_and_chosen_students_agree_with_the_whole(tree):
+    *_, fit = tree
+    drawn = pc.simulate(fit, fit.data, seed=2)
+    error, sd = fit.mastery(drawn.responses) - drawn.mastery, fit.mastery_sd(drawn.responses)
+    assert (error / sd).stack().std() == pytest.approx(1, abs=0.15)
+    np.testing.assert_allclose(fit.dependence(students=[7, 2]), fit.dependence().loc[[7, 2]], atol=1e-5)
+
+
 def test_intervals_cover_the_true_degrees(tree):
     *_, fit = tree
     sim = pc.simulate(fit, fit.data, seed=1)

@@ -9,7 +9,6 @@ from matplotlib import pyplot
 
 import probcdm as pc
 from probcdm import reporting
-from probcdm.reporting.degrees import conditionals, mean_and_sd
 
 matplotlib.use("Agg")
 EDGES = [("b", "c"), ("a", "c"), ("a", "b")]
@@ -54,14 +53,6 @@ def test_class_proportions(lcdm, hiercdf):
 def test_item_probabilities(lcdm):
     ends = np.array(reporting.plot_items(lcdm).collections[0].get_segments())[..., 0]
     np.testing.assert_allclose(ends, lcdm.item_probabilities()[["000", "111"]], atol=1e-9)
-
-
-def test_the_short_cuts_equal_the_fits_tables(hiercdf):
-    mean, sd = mean_and_sd(hiercdf, hiercdf.data)
-    np.testing.assert_allclose(mean, hiercdf.mastery(), atol=1e-6)
-    np.testing.assert_allclose(sd, hiercdf.mastery_sd(), atol=1e-6)
-    for own, whole in zip(conditionals(hiercdf, hiercdf.data, np.array([7, 2])), ("c_plus", "c_minus"), strict=True):
-        np.testing.assert_allclose(own[EDGES], getattr(hiercdf, whole)().iloc[[7, 2]], atol=1e-6)
 
 
 def test_the_hierarchy_shows_mastery_and_dependence(hiercdf):

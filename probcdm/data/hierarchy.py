@@ -112,6 +112,9 @@ class Hierarchy:
         return f"Hierarchy({shown})"
 
 
+NO_EDGES = Hierarchy()
+
+
 def read_hierarchy(
     source: Source | Hierarchy | nx.DiGraph | None,
     *,
@@ -137,8 +140,10 @@ def read_hierarchy(
     """
     if isinstance(source, Hierarchy):
         return source
-    if source is None or isinstance(source, nx.Graph | list | tuple | np.ndarray):
-        return Hierarchy(() if source is None else source)
+    if source is None:
+        return NO_EDGES
+    if isinstance(source, nx.Graph | list | tuple | np.ndarray):
+        return Hierarchy(source)
     table = open_table(source, "hierarchy", sheet)
     parents, children = table.find(PARENT_HEADERS, parent), table.find(CHILD_HEADERS, child)
     if parents is None or children is None or parents is children:

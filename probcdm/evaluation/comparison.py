@@ -90,7 +90,7 @@ def cross_validate(
     return pd.concat(dict(enumerate(each(run, range(folds), jobs, "Folds"))), names=["fold", "predictor"])
 
 
-def _same_answers(a: Responses, b: Responses) -> bool:
+def same_answers(a: Responses, b: Responses) -> bool:
     rows, columns = positions(a.students, b.students), positions(a.items, b.items)
     if a.shape != b.shape or (rows < 0).any() or (columns < 0).any():
         return False
@@ -116,7 +116,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], test: Any = None) -> pd.Dat
     named = dict(fits) if isinstance(fits, Mapping) else {f"{n}: {fit.model!r}": fit for n, fit in enumerate(fits, 1)}
     rows: dict[str, dict[str, Any]] = {}
     for name, fit in named.items():
-        if not _same_answers(fit.data, next(iter(named.values())).data):
+        if not same_answers(fit.data, next(iter(named.values())).data):
             raise DataError(f"The fit {name!r} was made on other answers than the first. Fit all to the same.")
         row = rows[name] = {"engine": fit.estimate.method}
         if isinstance(fit, LCDMFit):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from probcdm.errors import DataError
-from probcdm.evaluation.comparison import _same_answers
+from probcdm.evaluation.comparison import same_answers
 from probcdm.evaluation.latent import listed_fit
 from probcdm.evaluation.refits import refit, start_from
 from probcdm.evaluation.significance import chi_square
@@ -148,7 +148,7 @@ def likelihood_ratio_test(
     """
     null, wide = (listed_fit(fit, "likelihood_ratio_test") for fit in (restricted, full))
     weights = [np.sort(fit.problem.weights) for fit in (null, wide)]
-    if not _same_answers(null.data, wide.data) or not np.allclose(weights[0], weights[1]):
+    if not same_answers(null.data, wide.data) or not np.allclose(weights[0], weights[1]):
         raise DataError("The two fits were made on different answers or weights. Fit both to the same.")
     reason = _why_not_nested(null.model, wide.model)
     df = 0 if reason else wide.n_parameters - null.n_parameters

@@ -75,7 +75,8 @@ class NUTS:
                 seen = sampler.advance(max(3, round(share * self.warmup)), self.target_accept)[0]
                 if number < len(WINDOWS):
                     sampler.learn(seen.flatten(0, 1))
-            runs, length, most = [], 0, self.max_draws or 4 * self.draws
+            runs: list[tuple[Tensor, Values]] = []
+            length, most = 0, self.max_draws or 4 * self.draws
             while True:
                 runs.append(sampler.advance(min(max(self.draws // 2, 8), most - length) if runs else self.draws, None))
                 points = torch.cat([seen for seen, _ in runs], 1)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
-from probcdm.reporting.degrees import has_degrees, mean_and_sd
+from probcdm.result import HierCDFFit
 
 STEPS = 3  # suggested to each student, at most
 CELLS = 2**20  # worked on at once
@@ -31,13 +31,10 @@ class Diagnosis:
         self.fit, self.data, self.q = fit, fit.responses(new), fit.model.qmatrix
         self.high = min(round(100 * cutoff), 99)
         self.low = min(100 - self.high, self.high - 1)
-        self.degrees = has_degrees(fit)
-        self.sd: np.ndarray | None = None
-        if self.degrees and (fit.n_draws > 1 or fit.estimate.spread):
-            mean, self.sd = mean_and_sd(fit, self.data)
-            self.mastery = pd.DataFrame(mean, self.data.students.rename("student"), self.q.attributes, copy=False)
-        else:
-            self.mastery = fit.mastery(self.data)
+        self.degrees = isinstance(fit, HierCDFFit)
+        self.mastery = fit.mastery(self.data)
+        uncertain = self.degrees and (fit.n_draws > 1 or fit.estimate.spread)
+        self.sd: np.ndarray | None = fit.mastery_sd(self.data).to_numpy() if uncertain else None
         self.answers = np.diff(self.data.marks.indptr)
         self.right = (self.data.marks.sum(axis=1, dtype=np.int32) + self.answers) // 2
 

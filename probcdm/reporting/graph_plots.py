@@ -14,8 +14,8 @@ from probcdm.data.drawing import MAX_BOXES
 from probcdm.data.layout import layered
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import chosen, spread_over
-from probcdm.reporting.degrees import conditionals, has_degrees
 from probcdm.reporting.style import BLUE, GREY, INK, LINES, ORANGE, PALE, axes, label, labels, mastery_colours
+from probcdm.result import HierCDFFit
 
 MAX_SPOKES = 12
 
@@ -67,9 +67,9 @@ def plot_hierarchy(
         data = fit.responses(new)
         who = chosen(student, data.students, "student")
         mastery = fit.mastery(data).iloc[who].mean()
-        if has_degrees(fit) and graph.number_of_edges():
-            minus = conditionals(fit, data, who[spread_over(len(who), 1000)])[1]
-            strength = (np.log1p(-minus) - np.log(minus)).mean().loc[list(graph.edges)].to_numpy()
+        if isinstance(fit, HierCDFFit) and graph.number_of_edges():
+            some = data.students[who[spread_over(len(who), 1000)]]
+            strength = fit.dependence(data, students=some).mean().loc[list(graph.edges)].to_numpy()
         ax.set_title("Mean mastery of the class" if student is None else f"Mastery of student {label(student)}")
     _edges(ax, graph, places, strength, size, named)
     colours: dict[str, Any] = {"c": PALE}
@@ -141,11 +141,11 @@ def plot_student(
     mastery = fit.mastery(data).iloc[:, spokes]
     own = mastery.iloc[who[0]]
     curves = [("Mastery", own, BLUE, "o-"), ("Class mean", mastery.mean(), GREY, ":")]
-    if has_degrees(fit) and len(fit.model.edges):
+    if isinstance(fit, HierCDFFit) and len(fit.model.edges):
         # With several parents, Eq. 10 takes the geometric mean. A root has its own mastery either way.
         plus, minus = (
             np.exp(np.log(table.iloc[0]).groupby("child").mean()).reindex(own.index).fillna(own)
-            for table in conditionals(fit, data, who)
+            for table in (side(data, students=data.students[who]) for side in (fit.c_plus, fit.c_minus))
         )
         curves += [("With prerequisites (c+)", plus, LINES[2], "^--"), ("Without them (c-)", minus, ORANGE, "v--")]
     ax = axes(ax, 6.5, 5.8, projection="polar")

@@ -14,8 +14,8 @@ from probcdm.data import Responses
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import spread_over
-from probcdm.reporting.degrees import has_degrees
 from probcdm.reporting.fit_plots import hidden_answers
+from probcdm.result import HierCDFFit
 
 ENOUGH = 200  # students, for tests of misfit
 MAX_WORK = 4e7  # students times patterns times items of those tests; beyond it they use a sample
@@ -168,7 +168,7 @@ class Review:
 
     def _calls(self) -> Check | None:
         question = "How often is a call of mastered or not right?"
-        if has_degrees(self.fit):
+        if isinstance(self.fit, HierCDFFit):
             pooled = "" if self.fit.model.pooling else " Without pooling, each rests on very few answers."
             answer = "They are degrees of mastery, best used to compare students. They are not pass marks."
             return Check("What do the percentages mean?", "caution" if pooled else "info", answer + pooled)
@@ -181,7 +181,7 @@ class Review:
 
     def _misfit(self) -> Check | None:
         question = "Does the model describe these answers?"
-        if has_degrees(self.fit):
+        if isinstance(self.fit, HierCDFFit):
             return None
         if self.students < ENOUGH:
             return Check(question, "info", f"Not tested: that takes about {ENOUGH} students.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from probcdm.data import Responses
+from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
 from probcdm.inference.protocols import Values
 from probcdm.inference.runtime import isolated
@@ -22,6 +23,11 @@ from probcdm.result.base import Fit
 DRAWS = 32  # of a student's normals, for a mean
 CELLS = 2**19  # attributes times columns of one pass
 MAX_SHARED_DRAWS = 200
+
+
+def _mean_and_sd(table: Tensor) -> Tensor:
+    mean = table.mean(1)
+    return torch.stack([mean, (table - mean[:, None]).square_().mean(1).sqrt_()])
 
 
 class StudentFit(Fit):
@@ -36,13 +42,24 @@ class StudentFit(Fit):
         """The parameters that all students share, averaged over any draws."""
         return {name: self.estimate.draws[name].mean(0) for name in self.formulas.priors}
 
+    _recent: tuple[Responses | None, dict[str, Any]] = (None, {})
+
+    def _kept(self, data: Responses) -> dict[str, Any]:
+        """Results for the answers last asked about, since scoring and drawing are most of any table's cost."""
+        if self._recent[0] is not data:
+            self._recent = data, {}
+        return self._recent[1]
+
     def _students(self, data: Responses) -> tuple[Values, Values]:
         """Draws (P, students, ...) of their parameters, and any spread about a single draw."""
         if data is self.data:
             return {name: self.estimate.draws[name] for name in self.formulas.student_priors}, self.estimate.spread
-        uncertain = bool(self.estimate.spread) or self.n_draws > 1
-        with isolated(0, self.device):
-            return score_students(StudentProblem(self.formulas, data, self.device), self.shared, uncertain, self.prior)
+        kept, uncertain = self._kept(data), bool(self.estimate.spread) or self.n_draws > 1
+        if "students" not in kept:
+            with isolated(0, self.device):
+                problem = StudentProblem(self.formulas, data, self.device)
+                kept["students"] = score_students(problem, self.shared, uncertain, self.prior)
+        return kept["students"]
 
     def _noise(self, spread: Values, draws: int) -> Values:
         """Mirrored draws of variance exactly one. Every student meets the same ones."""
@@ -80,10 +97,11 @@ class StudentFit(Fit):
         quantity: Callable[[Values], Tensor],
         reduce: Callable[[Tensor], Tensor] = lambda table: table.mean(1),
         draws: int = DRAWS,
+        students: np.ndarray | None = None,
     ) -> np.ndarray:
         """(..., students, M): ``quantity`` gives (M, columns), and ``reduce`` takes (M, draws, students)."""
         pieces = []
-        for run, sets in self.passes(data, draws):
+        for run, sets in self.passes(data, draws, students):
             tables = [quantity(values) for values in sets]
             table = tables[0] if len(tables) == 1 else torch.cat(tables, 1)
             pieces.append(reduce(table.unflatten(1, (-1, run.stop - run.start))).mT.cpu().numpy())
@@ -92,7 +110,10 @@ class StudentFit(Fit):
     def _mastery(self, data: Responses) -> np.ndarray:
         if not hasattr(self.formulas, "place"):
             raise DataError(f"{self.model!r} has no mastery by attribute. Use predict(), or fit a HierCDF.")
-        return self._table(data, self.formulas.state)[:, self.formulas.place]
+        kept = self._kept(data)
+        mean, sd = self._table(data, self.formulas.state, _mean_and_sd)
+        kept["sd"] = sd.astype(np.float32)
+        return mean[:, self.formulas.place]
 
     @torch.no_grad()
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
@@ -138,15 +159,17 @@ class StudentFit(Fit):
 class HierCDFFit(StudentFit):
     """A fitted HierCDF."""
 
-    def _uncertain(self, data: Responses, reduce: Callable[[Tensor], Tensor], draws: int) -> np.ndarray:
+    def _require_uncertainty(self) -> None:
         if self.n_draws == 1 and not self.estimate.spread:
             raise DataError("A point estimate has no uncertainty. Fit with engine='svi', as pooling=True does.")
-        return self._table(data, self.formulas.state, reduce, draws)[..., self.formulas.place]
 
     def mastery_sd(self, new: Any = None) -> pd.DataFrame:
         """The posterior standard deviation of each degree of mastery: students by attributes."""
         data = self.responses(new)
-        return self._by_attribute(self._uncertain(data, lambda table: table.std(1, correction=0), DRAWS), data)
+        self._require_uncertainty()
+        if "sd" not in self._kept(data):
+            self._mastery(data)
+        return self._by_attribute(self._kept(data)["sd"][:, self.formulas.place], data)
 
     def mastery_interval(
         self, new: Any = None, *, level: float = 0.9, draws: int = 200
@@ -160,25 +183,31 @@ class HierCDFFit(StudentFit):
             return torch.stack([table.topk(beyond, 1, largest).values[:, -1] for largest in (False, True)])
 
         data = self.responses(new)
-        low, high = self._uncertain(data, ends, draws)
+        self._require_uncertainty()
+        low, high = self._table(data, self.formulas.state, ends, draws)[..., self.formulas.place]
         return self._by_attribute(low, data), self._by_attribute(high, data)
 
-    def _by_edge(self, new: Any, quantity: Callable[[Tensor, Tensor], Tensor]) -> pd.DataFrame:
+    def _conditional(self, new: Any, students: Sequence[Any] | None, which: int) -> pd.DataFrame:
         data, names = self.responses(new), self.model.qmatrix.attributes
-        table = self._table(data, lambda values: quantity(*self.formulas.conditional_logits(values)[1:]))
+        rows = np.arange(len(data)) if students is None else positions(students, data.students)
+        if not len(rows) or (rows < 0).any():
+            raise DataError(f"students must list some of {listed(data.students)}, not {students!r}.")
+        table = self._table(
+            data, lambda values: self.formulas.conditional_logits(values)[which].sigmoid(), students=rows
+        )
         edges = pd.MultiIndex.from_arrays([names[end] for end in self.model.edges.T], names=["parent", "child"])
         table = table[:, np.argsort(self.formulas.graph.edge_order)]
-        return pd.DataFrame(table, data.students.rename("student"), edges)
+        return pd.DataFrame(table, data.students[rows].rename("student"), edges)
 
-    def c_plus(self, new: Any = None) -> pd.DataFrame:
-        """Mastery of each edge's child given mastery of its parent: students by (parent, child)."""
-        return self._by_edge(new, lambda positive, _: positive.sigmoid())
+    def c_plus(self, new: Any = None, *, students: Sequence[Any] | None = None) -> pd.DataFrame:
+        """Mastery of each edge's child given its parent: these students, or all, by (parent, child)."""
+        return self._conditional(new, students, 1)
 
-    def c_minus(self, new: Any = None) -> pd.DataFrame:
-        """Mastery of each edge's child without mastery of its parent: students by (parent, child)."""
-        return self._by_edge(new, lambda _, negative: negative.sigmoid())
+    def c_minus(self, new: Any = None, *, students: Sequence[Any] | None = None) -> pd.DataFrame:
+        """Mastery of each edge's child without its parent: these students, or all, by (parent, child)."""
+        return self._conditional(new, students, 2)
 
-    def dependence(self, new: Any = None) -> pd.DataFrame:
+    def dependence(self, new: Any = None, *, students: Sequence[Any] | None = None) -> pd.DataFrame:
         """The dependence degree -logit(c-) of the paper's section 5.6.4: students by (parent, child)."""
-        minus = self.c_minus(new)
+        minus = self.c_minus(new, students=students)
         return np.log1p(-minus) - np.log(minus)
