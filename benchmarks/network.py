@@ -119,6 +119,7 @@ def calibration():
 
 def growth():
     """A fit and its mastery, as attributes and students are doubled."""
+    fit_network(*curriculum(20, 100)[:3])  # so that no row pays for imports
     rows = {}
     for attributes, students in [(50, 2000), (100, 2000), (200, 2000), (400, 2000), (100, 4000), (100, 8000)]:
         q, edges, answers, _ = curriculum(attributes, students)
