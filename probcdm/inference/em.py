@@ -15,6 +15,7 @@ from probcdm.inference.protocols import Estimate, Values
 from probcdm.inference.runtime import progress_bar
 
 WINDOW = 4  # cycles that the stopping rule looks back over
+STEEP = 30  # times less gain than in the half window before
 ROUGH_TOLERANCE = 1e-3  # single precision cannot see smaller gains
 
 
@@ -30,6 +31,12 @@ class Climb:
     history: list[Tensor]
 
 
+def _settled(recent: deque[Tensor], limit: float) -> Tensor:
+    """The window gained less than the limit; or its later half did, after a fall too steep to leave any more."""
+    earlier, later = recent[WINDOW // 2] - recent[0], recent[-1] - recent[WINDOW // 2]
+    return (earlier + later < limit) | (later < (earlier / STEEP).clamp(max=limit / 2))
+
+
 def climb(
     step: EMStep,
     x: Tensor,
@@ -41,7 +48,7 @@ def climb(
     """SQUAREM (Varadhan and Roland, 2008) on every particle at once; one that has converged drops out.
 
     A cycle takes two EM steps, leaps along them, and keeps the leap only if the objective rose. A particle
-    has converged when its last cycles gained less than ``tolerance`` each; see :class:`EM`.
+    has converged when its last cycles gained little; see :class:`EM`.
     """
     rough = tolerance >= ROUGH_TOLERANCE
     limit = WINDOW * tolerance * max(1, step.problem.n_students / 3000) ** 0.5
@@ -69,7 +76,7 @@ def climb(
         recent.append(objective)
         if tick:
             tick(3)
-        if len(recent) > WINDOW and (done := objective - recent[0] < limit).any():
+        if len(recent) > WINDOW and (done := _settled(recent, limit)).any():
             out.x[active], out.objective[active], out.converged[active] = x1, objective, done
             if done.all():
                 return out
@@ -88,7 +95,8 @@ class EM:
     starts : int
         Runs in one batch, of which the best is kept. The first start is fixed and the rest are random.
     tolerance : float
-        Stop when four cycles (twelve steps) have gained less than this each. Above 3,000 students it grows
+        Stop when four cycles (twelve steps) have gained less than this each, or two have after a steep fall
+        in the gains. Above 3,000 students it grows
         with the square root of their number.
     max_steps : int
     start : dict of Tensor, optional
