@@ -113,7 +113,7 @@ def main(arguments=None):
         "table3": beside(predicted, TABLE_3),
         "table4": beside({name: scores(pc.fit(m, small_train), small_test) for name, m in small.items()}, TABLE_4),
         "figures4and5": pd.DataFrame(diagnosed | {"student-blind": blind}).T,
-        "figure7": pd.DataFrame({str(penalty): scores(paper("irt", penalty))[SCORES] for penalty in PENALTIES}).T,
+        "figure7": pd.DataFrame({str(weight): scores(paper("irt", weight))[SCORES] for weight in PENALTIES}).T,
     }
     given.out.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():

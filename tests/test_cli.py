@@ -100,10 +100,11 @@ def test_a_network_with_too_many_patterns_to_list(here):
     ) == pytest.approx(1)
 
 
-def test_anchors_come_from_an_earlier_items_file(here):
-    assert run(QUICK) == 0
+@pytest.mark.parametrize("rule", ["lcdm", "acdm", "rrum"])
+def test_anchors_come_from_an_earlier_items_file(here, rule):
+    assert run(QUICK + f" --rule {rule}") == 0
     table("out/items.csv").loc[["i0", "i3"]].to_csv("anchors.csv")
-    assert run(QUICK + " --anchors anchors.csv --no-prior --overwrite") == 0
+    assert run(QUICK + f" --rule {rule} --anchors anchors.csv --no-prior --overwrite") == 0
     np.testing.assert_allclose(table("out/items.csv").loc[["i0", "i3"], "estimate"], table("anchors.csv")["estimate"])
 
 

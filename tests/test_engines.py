@@ -207,5 +207,19 @@ def test_the_device_test_catches_a_stray_tensor(small, tmp_path):
         def probability(self, values, groups):
             return super().probability(values, groups) * torch.ones(len(groups))
 
-    with pytest.raises(RuntimeError, match=r"[Mm]eta"):
+    with pytest.raises(pc.DataError, match=r"[Mm]eta"):
         use_everything(pc.LCDM(small_q(), Stray()), small.responses, "em", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (lambda v, groups: v["base"][groups.item], "not probabilities"),
+        (lambda v, groups: v["base"].sigmoid(), "one value for each group"),
+        (lambda v, groups: v["bass"], "fails on parameters"),
+    ],
+)
+def test_a_faulty_rule_is_refused_by_name(small, formula, message):
+    faulty = type("Faulty", (Ramp,), {"probability": staticmethod(formula)})
+    with pytest.raises(pc.DataError, match=f"Faulty.*{message}"):
+        pc.fit(pc.LCDM(small_q(), faulty()), small.responses, "em")

@@ -226,3 +226,43 @@ def test_a_sparse_log_gives_the_same_likelihood():
     fit = pc.fit(pc.LCDM(q), data, "em")
     assert fit.problem.evidence.is_sparse
     assert fit.log_likelihood == pytest.approx(oracles.log_likelihood(fit))
+
+
+@pytest.mark.parametrize("scale", [None, "logit", "probability"])
+@pytest.mark.parametrize("rule", RULES, ids=str)
+def test_any_rules_table_anchors_it(rule, scale):
+    truth = pc.simulate(pc.LCDM(small_q(), rule), 5).truth
+    anchored = pc.simulate(pc.LCDM(small_q(), rule, anchors=truth.item_parameters(scale)), 5, seed=9).truth
+    np.testing.assert_allclose(anchored.item_probabilities(), truth.item_probabilities(), atol=1e-9)
+
+
+def test_a_zero_weight_equals_leaving_the_student_out(small):
+    model, half = pc.LCDM(small_q()), np.arange(600) < 300
+    weighted, dropped = (
+        pc.fit(model, small.responses, "em", weights=5 * half),
+        pc.fit(model, small.responses.take(half), "em"),
+    )
+    assert (weighted.log_likelihood, weighted.bic) == pytest.approx((dropped.log_likelihood, dropped.bic), abs=0.05)
+    assert len(weighted.mastery()) == 600
+
+
+def test_ticks_and_blanks_are_not_fitted_as_all_right(small):
+    with pytest.raises(pc.DataError, match="If empty means wrong"):
+        pc.fit(pc.LCDM(small_q()), small.responses.to_frame().replace(0, np.nan))
+
+
+def test_names_from_r_and_mixed_spellings():
+    model = pc.LCDM(small_q(), ["G-DINA", "LLM"] * 6, "higher_order", [("a", "b"), ("B", "c"), ("A", "b")])
+    assert repr(model).endswith("rule=lcdm+crum, structure=higher-order, 2 edges, monotone)")
+    with pytest.raises(pc.DataError, match="cycle"):
+        pc.LCDM(small_q(), hierarchy=[("a", "b"), ("B", "A")])
+
+
+def test_an_array_against_items_numbered_from_one(small):
+    with pytest.raises(pc.DataError, match="numbered from 0"):
+        pc.fit(pc.LCDM(small_q().set_axis(range(1, 13))), small.responses.to_frame().to_numpy())
+
+
+def test_an_unidentified_model_says_so(small):
+    fit = pc.fit(pc.LCDM(small_q().iloc[:3]), small.responses.to_frame().iloc[:, :3], "em")
+    assert "identify 7 of the model's 13 parameters" in fit.summary()

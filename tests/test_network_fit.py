@@ -10,11 +10,10 @@ from conftest import small_q
 from pyro import poutine
 
 import probcdm as pc
-from probcdm.inference import EM, MAP, PSOEM, SVI, Gibbs
+from probcdm.inference import EM, MAP, PSOEM, SVI, Gibbs, QuasiNewton
 from probcdm.inference.em_step import log_density
-from probcdm.inference.quasi_newton import QuasiNewton
 from probcdm.models import Network, Rule
-from probcdm.result import fitting, network_fit
+from probcdm.result import fitting
 
 TRIANGLE = [("a", "b"), ("a", "c"), ("b", "c")]
 
@@ -92,7 +91,7 @@ def test_to_arviz_says_what_it_holds(monkeypatch):
     laplace = fit.to_arviz(draws=40, predictive=True)
     assert laplace.posterior.attrs["approximation"] == "Laplace"
     assert laplace.posterior["edge"].values.tolist() == ["a -> b", "a -> c", "b -> c"]
-    monkeypatch.setattr(network_fit, "MAX_LAPLACE_WORK", 0)
+    monkeypatch.setattr("probcdm.result.posterior.MAX_LAPLACE_WORK", 0)
     point = fit.to_arviz()
     assert point.posterior.attrs["approximation"] == "point estimate"
     assert float(point.log_likelihood["answers"].sum()) == pytest.approx(fit.log_likelihood)
@@ -133,7 +132,9 @@ class Ramp(Rule):
         return floor + (1 - floor) * values["rise"][groups.item] * groups.share
 
 
-@pytest.mark.parametrize("rule", ["dino", "acdm", "rrum", Ramp(), {"i59": "dina"}], ids=str)
+@pytest.mark.parametrize(
+    "rule", ["dino", "acdm", "rrum", Ramp(), {"i59": "dina"}], ids=lambda rule: getattr(rule, "name", None)
+)
 def test_any_rule(rule):
     model = pc.LCDM(Q, rule, "network", EDGES)
     simulation = pc.simulate(model, 200, seed=1)
@@ -206,7 +207,7 @@ def test_elimination_averages_over_draws():
 def test_engines_that_cannot_work_name_those_that_can(fit, few, monkeypatch):
     with pytest.raises(pc.DataError, match=r"conjugate.*Use .*quasi-newton"):
         pc.fit(fit.model, few, "gibbs")
-    monkeypatch.setattr(fitting, "MAX_NETWORK_COST", 10)
+    monkeypatch.setattr("probcdm.models.network_problem.LABORIOUS", 10)
     with pytest.raises(pc.DataError, match=r"thousands of E-steps.*Use 'em', 'map'.*'quasi-newton'"):
         pc.fit(fit.model, few, "nuts")
 

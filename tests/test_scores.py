@@ -112,3 +112,12 @@ def test_fits_of_other_answers_are_not_compared(small):
     fits = [pc.fit(pc.LCDM(small_q()), part, "em") for part in ev.split_answers(small.responses, 0.5)]
     with pytest.raises(pc.DataError, match="other answers"):
         ev.compare(fits)
+
+
+def test_students_who_were_not_fitted(small):
+    old, new = ev.split_students(small.responses, 0.5)
+    fit, (known, hidden) = pc.fit(pc.LCDM(small_q()), old, "em"), ev.split_answers(new)
+    auc = ev.prediction_scores(fit, hidden, new=known)["auc"]
+    assert min(auc["model"], auc["2PL"]) > auc["item means"] + 0.1
+    with pytest.raises(pc.DataError, match="new=known"):
+        ev.prediction_scores(fit, new)

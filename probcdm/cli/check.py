@@ -11,7 +11,7 @@ import numpy as np
 import probcdm as pc
 from probcdm.cli import inputs
 from probcdm.data import Responses
-from probcdm.data.labels import listed
+from probcdm.data.labels import counted, listed
 
 
 def _gaps(data: Responses) -> list[str]:
@@ -29,16 +29,20 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     q, hierarchy = inputs.design(args)
     summary: dict[str, Any] = {"command": "check", "items": q.shape[0], "attributes": q.shape[1]}
     summary["edges"] = len(hierarchy.edges)
-    lines, notes = [f"Q-matrix    {q.shape[0]:,} items, {q.shape[1]:,} attributes: {listed(q.attributes, 8)}"], []
+    lines, notes = (
+        [f"Q-matrix    {q.in_words()}: {listed(q.attributes, 8)}"],
+        [],
+    )
     if args.hierarchy:
-        lines.append(f"Hierarchy   {len(hierarchy.edges):,} edges")
+        lines.append(f"Hierarchy   {counted(len(hierarchy.edges), 'edge')}")
     if args.responses:
         data = inputs.responses(args).aligned(q.items)
-        if not data.n_answers:
-            raise pc.DataError(f"{args.responses} holds no answer to any item. Check that the scores are 0 or 1.")
+        data.require_scored()
         right = float(np.mean(data.marks.data > 0))
         summary |= {"students": len(data), "answers": data.n_answers, "carried": list(data.carried)}
-        lines.append(f"Responses   {len(data):,} students, {data.n_answers:,} answers, {right:.0%} right")
+        lines.append(
+            f"Responses   {counted(len(data), 'student')}, {counted(data.n_answers, 'answer')}, {right:.0%} right"
+        )
         if len(data.carried.columns):
             lines.append(f"Carried     {listed(data.carried, 8)}")
         notes += _gaps(data)

@@ -65,7 +65,8 @@ def _anchors(args: Namespace, q: QMatrix) -> pd.DataFrame | None:
     frame = pd.DataFrame({"item": [written.get(name, name) for name in item.cells()], "estimate": numbers})
     guarded = tuple(as_spreadsheet_text(str(name)) for name in q.attributes if str(name)[0] in "=+-@")
     frame["term"] = [name[1:] if name[:1] == "'" and name.startswith(guarded) else name for name in term.cells()]
-    return frame
+    scale = table.find(["scale"])
+    return frame if scale is None else frame.assign(scale=scale.cells())
 
 
 def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy) -> Any:

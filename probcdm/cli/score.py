@@ -8,6 +8,7 @@ from typing import Any
 import probcdm as pc
 from probcdm.cli import inputs, results
 from probcdm.cli.folder import Folder
+from probcdm.data.labels import counted
 
 FILES = ["mastery.csv", "students.csv", "report.html", "summary.json"]
 
@@ -20,5 +21,8 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     with folder.drafts() as drafts:
         summary = results.write(args, fit, data, drafts)
         results.write_summary(summary, drafts)
-    lines = [f"Scored {len(data):,} students with {fit.model!r}.", *(f"Note: {note}" for note in summary["notes"])]
+    lines = [
+        f"Scored {counted(len(data), 'student')} with {fit.model!r}.",
+        *(f"Note: {note}" for note in summary["notes"]),
+    ]
     return summary, "\n".join([*lines, "", results.closing(summary)])

@@ -83,6 +83,7 @@ class Hierarchy:
         """The edges as positions in ``attributes``: integers of shape (edges, 2)."""
         nodes = list(self._graph)
         found = dict(zip(nodes, matches(nodes, attributes), strict=True))
+        found |= {node: matches([node], attributes)[0] for node in nodes if found[node] < 0}  # typed in two ways
         unknown = [node for node in nodes if found[node] < 0]
         if unknown:
             edge = next((f" (edge {p} -> {c})" for p, c in self._edges if unknown[0] in (p, c)), "")
@@ -91,7 +92,10 @@ class Hierarchy:
                 f"{listed(attributes)}.{suggestion(unknown[0], attributes)} Correct the name, or add the "
                 "attribute to the Q-matrix."
             )
-        return np.array([[found[p], found[c]] for p, c in self._edges], dtype=np.int64).reshape(-1, 2)
+        edges = list(dict.fromkeys((found[parent], found[child]) for parent, child in self._edges))
+        if len(set(found.values())) < len(found):
+            Hierarchy((attributes[parent], attributes[child]) for parent, child in edges)  # refuses a cycle
+        return np.array(edges, dtype=np.int64).reshape(-1, 2)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Hierarchy) and self._as_text() == other._as_text()

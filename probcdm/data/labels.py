@@ -81,6 +81,11 @@ def matches(labels: Iterable[Any], among: pd.Index) -> np.ndarray:
     return found
 
 
+def counted(n: int, noun: str) -> str:
+    """Such as "1 item" or "2,000 items"."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
 def listed(labels: Iterable[Any], limit: int = 5) -> str:
     """A short, quoted list for a message."""
     labels = list(labels)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from probcdm.data.labels import as_labels, distinct, listed, loosely
+from probcdm.data.labels import as_labels, counted, distinct, listed, loosely
 from probcdm.data.sources import Source, open_table
 from probcdm.data.table import OTHER, RIGHT, WRONG, Column, Table
 from probcdm.errors import DataError, DataWarning
@@ -47,8 +47,12 @@ class QMatrix:
         """The wide 0/1 table."""
         return pd.DataFrame(self.matrix.astype(int), self.items.rename("item"), self.attributes)
 
+    def in_words(self) -> str:
+        """Its size, such as "28 items, 3 attributes"."""
+        return f"{counted(len(self.items), 'item')}, {counted(len(self.attributes), 'attribute')}"
+
     def __repr__(self) -> str:
-        return f"QMatrix({len(self.items)} items, {len(self.attributes)} attributes)"
+        return f"QMatrix({self.in_words()})"
 
 
 def read_qmatrix(

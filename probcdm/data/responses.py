@@ -173,6 +173,17 @@ class Responses:
         carried = pd.concat([self.carried, moved], axis=1) if len(self.carried.columns) else moved
         return replace(self, items=self.items[kept], marks=self.marks[:, kept], carried=carried, faults=faults)
 
+    def require_scored(self) -> None:
+        """Refuse answers that nothing can be fitted to."""
+        if not self.n_answers:
+            raise DataError("The responses hold no answer to any item of the Q-matrix. Check that they are 0 or 1.")
+        right_only = self.marks.data.min() > 0
+        if right_only and self.n_answers < np.diff(self.marks.indptr).astype(bool).sum() * len(set(self.marks.indices)):
+            raise DataError(
+                'The responses hold only right answers and empty cells, and an empty cell means "not answered". If '
+                "empty means wrong, fill those cells with 0."
+            )
+
     def aligned(self, items: pd.Index, extra: Sequence[Any] = ()) -> Responses:
         """With exactly these items, in this order, matched by name: exactly or else whatever the case.
 
@@ -208,6 +219,12 @@ def _unknown_items(unknown: pd.Index, items: pd.Index, found: np.ndarray) -> str
         return (
             f"No item in the responses ({listed(unknown, 3)}) is in the Q-matrix ({listed(items, 3)}). Items "
             "are matched by name: use the same names in both, with items across the responses and down the Q-matrix."
+        )
+    if unknown.inferred_type == "integer" and len(found) >= len(items) and list(unknown[:1]) in ([0], [len(items)]):
+        return (
+            f"The responses have {len(found)} numbered items, and the Q-matrix {len(items)} ({listed(items, 3)}), "
+            f"but not {listed(unknown, 3)}. Items are matched by name, and an array's are numbered from 0: give both "
+            "the same labels, with items across the responses and down the Q-matrix."
         )
     unmatched = [*items.delete(found[found >= 0]), *(item for item in items if loosely(item) == loosely(unknown[0]))]
     return (

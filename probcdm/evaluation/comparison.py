@@ -31,13 +31,15 @@ def _shares_right(data: Responses, needs: np.ndarray | None = None) -> np.ndarra
     return np.where(seen > 0, right / np.maximum(seen, 1), score.mean())
 
 
-def prediction_scores(fit: Fit, test: Any, *, baselines: bool = True) -> pd.DataFrame:
+def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool = True) -> pd.DataFrame:
     """How well a fit predicts held-out answers of its students, beside two baselines.
 
     Parameters
     ----------
     fit : Fit
     test : Responses, or anything that ``read_responses`` takes
+    new : Responses, or anything that ``read_responses`` takes, optional
+        For students who were not fitted: their other answers, to judge them by.
     baselines : bool
         Add rows for each item's mean score and for a 2PL IRT model, both fitted to the same answers.
 
@@ -48,11 +50,17 @@ def prediction_scores(fit: Fit, test: Any, *, baselines: bool = True) -> pd.Data
     """
     held = fit.responses(test)
     pairs = held.to_long()
-    predictions = {"model": fit.predict(pairs)}
+    new = None if new is None else fit.responses(new)
+    if new is None and (positions(held.students, fit.data.students) < 0).all():
+        raise DataError(
+            "None of these students was fitted, so some of their answers are needed to predict the others: "
+            "known, hidden = split_answers(test), then prediction_scores(fit, hidden, new=known)."
+        )
+    predictions = {"model": fit.predict(pairs, new)}
     if baselines:
         plain = Responses(fit.data.students, fit.data.items, fit.data.marks)
         predictions["item means"] = _shares_right(plain)[held.marks.indices]
-        predictions["2PL"] = result.fit(Baseline(fit.model.qmatrix), plain, device=fit.device).predict(pairs)
+        predictions["2PL"] = result.fit(Baseline(fit.model.qmatrix), plain, device=fit.device).predict(pairs, new)
     rows = {row: {name: score(pairs["score"], p) for name, score in SCORES.items()} for row, p in predictions.items()}
     return pd.DataFrame.from_dict(rows, orient="index")
 

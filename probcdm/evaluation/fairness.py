@@ -13,7 +13,7 @@ from probcdm.errors import DataError
 from probcdm.evaluation.latent import item_groups, listed_fit, success_table
 from probcdm.evaluation.refits import redeclared, refit, start_from
 from probcdm.evaluation.significance import check_share, chi_square_table, wald
-from probcdm.evaluation.wald_tests import TOLERANCE, answering, check_information, check_size, uncertainty
+from probcdm.evaluation.wald_tests import TOLERANCE, check_information, check_size, uncertainty
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import Tangents
 
@@ -39,7 +39,7 @@ def _members(fit: LCDMFit, groups: Any) -> dict[str, np.ndarray]:
 def _errors(own: LCDMFit, information: str) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of a sum of n outer products in d dimensions is too large by about n / (n - d): take that back."""
     root, unknown = uncertainty(own, information)
-    shrink = max(1 - root.shape[1] / answering(own.problem), 0.5) if information == "complete" else 1
+    shrink = max(1 - root.shape[1] / own.problem.n_counted, 0.5) if information == "complete" else 1
     return root * shrink**0.5, unknown
 
 

@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 from probcdm.data import QMatrix, read_hierarchy, read_qmatrix
 from probcdm.data.labels import listed
 from probcdm.models.groups import MAX_GROUPS
-from probcdm.models.lcdm import _item_rules
+from probcdm.models.lcdm import item_rules
 from probcdm.models.patterns import MAX_PATTERNS, admissible, ancestry, distinct_rows
 from probcdm.models.rules import DINA, DINO
 
@@ -41,7 +41,7 @@ def check_qmatrix(q: Any, hierarchy: Any = None, rule: Any = "lcdm") -> pd.DataF
     """
     q, hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
     above = ancestry(q.shape[1], hierarchy.indices(q.attributes) if hierarchy.edges else np.zeros((0, 2)))
-    rules = _item_rules(rule, q)
+    rules = item_rules(rule, q)
     gate = np.array([isinstance(rule, DINA) for rule in rules])  # such items have only two groups
     either = np.array([isinstance(rule, DINO) for rule in rules])
     findings = [*_coverage(q), *_twins(q, above, gate), *_completeness(q, above, gate, either)]

@@ -49,13 +49,8 @@ def check_information(information: str) -> None:
         raise DataError(f"information must be 'complete' or 'items', not {information!r}.")
 
 
-def answering(problem: Any) -> int:
-    """The number of students who count."""
-    return int(np.count_nonzero(np.diff(problem.data.marks.indptr) * problem.weights))
-
-
 def check_size(problem: Any, who: str) -> None:
-    size, students = Unconstrained(problem.priors).size, answering(problem)
+    size, students = Unconstrained(problem.priors).size, problem.n_counted
     if size > MAX_PARAMETERS:
         raise DataError(
             f"Wald tests are limited to {MAX_PARAMETERS:,} parameters, and these need {size:,}. Use a simpler "

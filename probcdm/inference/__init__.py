@@ -9,11 +9,20 @@ from probcdm.inference.nuts import NUTS
 from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited
 from probcdm.inference.pso import PSOEM
 from probcdm.inference.published import PublishedPSOEM
+from probcdm.inference.quasi_newton import QuasiNewton
 from probcdm.inference.svi import SVI
 
-ENGINES: dict[str, Any] = {"em": EM, "pso-em": PSOEM, "map": MAP, "svi": SVI, "nuts": NUTS, "gibbs": Gibbs}
+ENGINES: dict[str, Any] = {
+    "em": EM,
+    "pso-em": PSOEM,
+    "map": MAP,
+    "svi": SVI,
+    "nuts": NUTS,
+    "gibbs": Gibbs,
+    "quasi-newton": QuasiNewton,
+}
 
 __all__ = [
     "EM", "ENGINES", "MAP", "NUTS", "PSOEM", "SVI", "Engine", "Estimate", "Gibbs", "LatentClassProblem", "Problem",
-    "PublishedPSOEM", "StudentProblem", "Unsuited",
+    "PublishedPSOEM", "QuasiNewton", "StudentProblem", "Unsuited",
 ]  # fmt: skip

@@ -19,8 +19,8 @@ MAX_CELLS = 2**24  # of the draws kept
 class Gibbs:
     """Draws every student's class, then every part given the classes. Chains start at the mode.
 
-    It suits the rules lcdm, dina and dino with a saturated or independent structure. It doubles the
-    length of its chains until they pass the diagnostics.
+    It suits the rules lcdm, dina and dino with a saturated, independent or small network structure. It
+    doubles the length of its chains until they pass the diagnostics.
 
     Parameters
     ----------
@@ -53,7 +53,7 @@ class Gibbs:
     @staticmethod
     def refusal(problem: Any, prior: bool) -> str | None:
         if not hasattr(problem, "impute") or not all(part.conjugate for part in problem.parts):
-            return "it needs latent classes and conjugate parts (lcdm, dina or dino; saturated or independent)"
+            return "it needs conjugate parts (lcdm, dina or dino; saturated, independent or a small network)"
         if problem.weighted:
             return "it draws a class for each student, so it cannot weight them"
         return None if prior else "a posterior needs the prior"

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probcdm.inference.diagnostics import Mixing
 from probcdm.inference.lbfgs import value_and_gradient
-from probcdm.inference.protocols import Estimate, Unsuited, Values, require
+from probcdm.inference.protocols import Estimate, Values, require, too_laborious
 from probcdm.inference.runtime import progress_bar
 from probcdm.inference.target import Gaussian, Target
 from probcdm.inference.trajectory import chain
@@ -61,14 +61,12 @@ class NUTS:
     def refusal(problem: Any, prior: bool) -> str | None:
         if getattr(problem, "size", 0) > MAX_PARAMETERS:
             return f"it takes up to {MAX_PARAMETERS:,} parameters, and this has {problem.size:,}"
-        return None if prior else "a posterior needs the prior"
+        return too_laborious(problem) if prior else "a posterior needs the prior"
 
     @torch.no_grad()
     def run(self, problem: Any, prior: bool) -> Estimate:
         require(self, problem, prior)
         target = Target(problem)
-        if target.space.size > MAX_PARAMETERS:
-            raise Unsuited(f"it takes up to {MAX_PARAMETERS:,} parameters")
         with progress_bar("NUTS gradients") as bar:
             sampler = _Chains(self, target, bar)
             for number, share in enumerate(WINDOWS, 1):

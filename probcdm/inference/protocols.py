@@ -122,3 +122,10 @@ def require(engine: Any, problem: Any, prior: bool) -> None:
     """Raise the engine's ``refusal`` of this problem, if it has one."""
     if reason := engine.refusal(problem, prior):
         raise Unsuited(reason)
+
+
+def too_laborious(problem: Any) -> str | None:
+    """The refusal of engines that take thousands of E-steps, by a problem that says it cannot afford them."""
+    if getattr(problem, "laborious", False):
+        return f"it takes thousands of E-steps, and each works through {problem.cost:,} cells"
+    return None

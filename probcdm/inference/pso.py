@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from probcdm.inference.em import ROUGH_TOLERANCE, Climb, climb
-from probcdm.inference.em_step import EMStep, needs_e_step
-from probcdm.inference.protocols import Estimate
-from probcdm.inference.published import PublishedPSOEM, velocity_update
+from probcdm.inference.em_step import EMStep
+from probcdm.inference.protocols import Estimate, require
+from probcdm.inference.published import PublishedPSOEM, swarm_refusal, velocity_update
 from probcdm.inference.runtime import progress_bar
 
 PROGRESS = 0.2  # a rise that renews the swarm's patience
@@ -67,8 +67,6 @@ class PSOEM:
     blend: float = 0.25
     patience: int = 12
 
-    refusal = staticmethod(needs_e_step)
-
     def __post_init__(self) -> None:
         if self.particles is not None and self.particles < 1:
             raise ValueError("particles must be at least 1.")
@@ -78,8 +76,11 @@ class PSOEM:
         """The algorithm of Figure 1 of the PSO paper; see :class:`PublishedPSOEM` for the settings."""
         return PublishedPSOEM(**settings)
 
+    refusal = staticmethod(swarm_refusal)
+
     @torch.no_grad()
     def run(self, problem: Any, prior: bool) -> Estimate:
+        require(self, problem, prior)
         step = EMStep(problem, prior)
         allowed = self.effort * BUDGET / (problem.cost + STEP_OVERHEAD)  # steps, over all particles
         with progress_bar("PSO-EM") as bar:

@@ -9,10 +9,14 @@ import torch
 from torch import Tensor
 
 from probcdm.inference.em import ROUGH_TOLERANCE, climb
-from probcdm.inference.em_step import EMStep, m_step
-from probcdm.inference.protocols import Estimate, Unsuited, Values
+from probcdm.inference.em_step import EMStep, m_step, needs_e_step
+from probcdm.inference.protocols import Estimate, Unsuited, Values, require, too_laborious
 from probcdm.inference.runtime import progress_bar
 from probcdm.inference.space import base_support
+
+
+def swarm_refusal(problem: Any, prior: bool) -> str | None:
+    return needs_e_step(problem, prior) or too_laborious(problem)
 
 
 def velocity_update(inertia: float, velocity: Tensor, x: Tensor, own: Tensor, leader: Tensor, pulls: Tensor) -> Tensor:
@@ -50,8 +54,11 @@ class PublishedPSOEM:
     variance: float = 0.01
     violations: int = 3
 
+    refusal = staticmethod(swarm_refusal)
+
     @torch.no_grad()
     def run(self, problem: Any, prior: bool) -> Estimate:
+        require(self, problem, prior)
         step = EMStep(problem, prior)
         items = _ItemCoordinates(problem)
         starts = step.starts(self.particles)  # 3

@@ -73,7 +73,7 @@ class QuasiNewton:
 
             tolerance = self.tolerance * space.size
             u, history, converged = lbfgs.maximise(objective, torch.zeros_like(origin), self.max_steps, tolerance)
-        advice = "Raise max_steps: engine=probcdm.inference.quasi_newton.QuasiNewton(max_steps=...)."
+        advice = "Raise max_steps: engine=probcdm.inference.QuasiNewton(max_steps=...)."
         return Estimate(
             space.values(origin + unit * u),
             converged,

@@ -26,7 +26,8 @@ def small_sample_posterior(problem: Any, mode: Estimate, n_answers: int) -> Esti
     """Draws by Gibbs where the parts allow it and else by SVI; or the mode, where the sample is large."""
     if not _is_small(problem, n_answers):
         return mode
-    if Gibbs.refusal(problem, True):
+    # Gibbs can move a part that has no closed form, but slowly.
+    if Gibbs.refusal(problem, True) or not all(part.exact for part in problem.parts):
         found = SVI(start=mode.draws).run(problem, True)
     else:
         # Mastery is a mean over the draws, which needs far fewer of them than a parameter's tails do.

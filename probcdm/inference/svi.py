@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probcdm.inference.lbfgs import value_and_gradient
 from probcdm.inference.minibatch import fit_in_batches
-from probcdm.inference.protocols import Estimate, Values, require
+from probcdm.inference.protocols import Estimate, Values, require, too_laborious
 from probcdm.inference.runtime import progress_bar
 from probcdm.inference.target import Gaussian, Target
 
@@ -48,7 +48,7 @@ class SVI:
 
     @staticmethod
     def refusal(problem: Any, prior: bool) -> str | None:
-        return None if prior or hasattr(problem, "batch") else "a posterior needs the prior"
+        return too_laborious(problem) if prior or hasattr(problem, "batch") else "a posterior needs the prior"
 
     @torch.no_grad()
     def run(self, problem: Any, prior: bool) -> Estimate:

@@ -75,7 +75,7 @@ class Target:
         return self.space.point(given).clamp(-INSIDE, INSIDE)
 
     def laplace(self, start: Values | None = None) -> Gaussian:
-        """The normal at the peak, with its curvature by differences of gradients where that is affordable."""
+        """The normal at the peak, by differences of gradients; where those cost too much, a narrow one to start."""
         z = lbfgs.maximise(self, self.start(start), 400 if self.batched else 60, 1e-4)[0][0]
         if not self.batched or len(z) > MAX_DENSE:
             spread = torch.full_like(z, 0.1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -14,12 +15,16 @@ from probcdm.data.labels import listed, suggestion
 from probcdm.errors import DataError
 
 T = TypeVar("T")
+SYNONYMS = {"gdina": "lcdm", "llm": "crum", "neuralcd": "ncd", "2pl": "irt"}
 
 
 def resolve(given: Any, base: type[T], known: Mapping[str, Any], argument: str) -> T:
     """The part that ``given`` is or names."""
-    if isinstance(given, str) and given.lower() in known:
-        return known[given.lower()]()
+    if isinstance(given, str):
+        plain = re.sub(r"[\W_]", "", given.lower())
+        for name, kind in known.items():
+            if name.replace("-", "") == SYNONYMS.get(plain, plain):
+                return kind()
     if isinstance(given, type) and issubclass(given, base):
         return given()
     if isinstance(given, base):

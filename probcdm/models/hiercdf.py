@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from probcdm.data import QMatrix, Responses, read_hierarchy, read_qmatrix
+from probcdm.data.labels import counted
 from probcdm.errors import DataError
 from probcdm.models.base import Model, resolve
 from probcdm.models.interactions import INTERACTIONS, Interaction
@@ -90,7 +91,7 @@ class HierCDF(StudentModel):
 
     def __repr__(self) -> str:
         return (
-            f"HierCDF({self.qmatrix.shape[0]} items, {self.qmatrix.shape[1]} attributes, {len(self.edges)} edges, "
+            f"HierCDF({self.qmatrix.in_words()}, {counted(len(self.edges), 'edge')}, "
             f"interaction={self.interaction.name}, {'pooled' if self.pooling else 'not pooled'})"
         )
 
@@ -164,6 +165,16 @@ class PaperFormulas(Formulas):
     def state(self, values: Values) -> Tensor:
         return self.graph.mastery(*self.conditional_logits(values))
 
+    def ready(self, values: Values) -> Tensor:
+        """(K, B): the term of Eq. 10 in which every parent is mastered, for a child that is not."""
+        graph, (root, positive, negative) = self.graph, self.conditional_logits(values)
+        mastery = graph.mastery(root, positive, negative)
+        met = torch.zeros_like(mastery).index_add_(0, graph.child, mastery.log()[graph.parent]).exp_()
+        logs = torch.nn.functional.logsigmoid(positive).mul_(graph.power)
+        given = torch.zeros_like(mastery).index_add_(0, graph.child, logs).exp_()
+        given[: graph.n_roots] = mastery[: graph.n_roots]
+        return met * (1 - given)
+
     def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
         """Eq. 11-13. Only the attributes that an item needs are gathered, the rest being zeroed by q."""
         cells = self.needed.index_select(0, item) * state.shape[1] + student[:, None]
@@ -173,7 +184,13 @@ class PaperFormulas(Formulas):
         difficulty = (values["difficulty"] * self.needs)[..., None]
         v = ((difficulty * values["item_weight"][self.needed]).sum(1) + values["item_bias"]).sigmoid()
         discrimination = values["discrimination"].index_select(0, item)
-        return self.interaction.logit(values, u, v.index_select(0, item), discrimination)
+        logits = self.interaction.logit(values, u, v.index_select(0, item), discrimination)
+        if logits.shape != item.shape:
+            raise DataError(
+                f"{self.interaction.name}.logit gives the shape {tuple(logits.shape)} for {len(item)} answers. "
+                "Give one logit for each, as by .sum(-1) over the features."
+            )
+        return logits
 
 
 class PooledFormulas(PaperFormulas):

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from probcdm.data import QMatrix, Responses, read_hierarchy, read_qmatrix
-from probcdm.data.labels import listed, positions
+from probcdm.data.labels import counted, listed, positions
 from probcdm.errors import DataError
 from probcdm.models.anchors import anchor_table, anchored_success
 from probcdm.models.base import Model, resolve
@@ -57,7 +57,7 @@ class LCDM(Model):
     --------
     >>> q = pd.DataFrame({"add": [1, 0, 1], "carry": [0, 1, 1]}, index=["a", "b", "c"])
     >>> LCDM(q, rule={"c": "dina"}, hierarchy=[("add", "carry")])
-    LCDM(3 items, 2 attributes, rule=lcdm+dina, structure=saturated, 1 edges, monotone)
+    LCDM(3 items, 2 attributes, rule=lcdm+dina, structure=saturated, 1 edge, monotone)
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class LCDM(Model):
         self.qmatrix = read_qmatrix(q)
         self.hierarchy = read_hierarchy(hierarchy)
         self.monotone = bool(monotone)
-        self.rules = _item_rules(rule, self.qmatrix)
+        self.rules = item_rules(rule, self.qmatrix)
         self.structure = resolve(structure, Structure, STRUCTURES, "structure")
         self.anchors = None if anchors is None else anchor_table(anchors)
         n_items, n_attributes = self.qmatrix.shape
@@ -153,8 +153,7 @@ class LCDM(Model):
             (j,) = positions([item], self.qmatrix.items)
             if j < 0:
                 raise DataError(f"The anchor item {item!r} is not in the Q-matrix. Remove it from the anchors.")
-            terms = dict(zip(rows["term"], rows["estimate"], strict=True))
-            fixed[j] = anchored_success(item, terms, self.lattices[j], self.needed(j))
+            fixed[j] = anchored_success(item, rows, self.rules[j], self.lattices[j], self.needed(j))
         return dict(sorted(fixed.items()))
 
     def needed(self, item: int) -> list[str]:
@@ -191,15 +190,15 @@ class LCDM(Model):
 
     def __repr__(self) -> str:
         rules = "+".join(dict.fromkeys(rule.name for rule in self.rules))
-        kind = " hard" if isinstance(self.structure, Network) and self.structure.hard else ""
-        edges = f", {len(self.hierarchy.edges)}{kind} edges" if self.hierarchy.edges else ""
+        kind = "hard " if isinstance(self.structure, Network) and self.structure.hard else ""
+        edges = ", " + counted(len(self.edges), f"{kind}edge") if self.hierarchy.edges else ""
         return (
-            f"LCDM({self.qmatrix.shape[0]} items, {self.qmatrix.shape[1]} attributes, rule={rules}, "
+            f"LCDM({self.qmatrix.in_words()}, rule={rules}, "
             f"structure={self.structure.name}{edges}, {'monotone' if self.monotone else 'unconstrained'})"
         )
 
 
-def _item_rules(given: Any, q: QMatrix) -> list[Rule]:
+def item_rules(given: Any, q: QMatrix) -> list[Rule]:
     """One rule for each item; equal rules are one object."""
     if isinstance(given, Mapping | pd.Series):
         named = dict(given)

@@ -35,7 +35,10 @@ class LCDMProblem:
         self.cohort, self.cohorts = np.zeros(len(data), dtype=np.int64), pd.Index([""])
         if data.groups is not None:
             self.cohort, self.cohorts = pd.factorize(data.groups, sort=True)
-        self.weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
+        self.weights = np.ones(len(data)) if data.weights is None else data.weights
+        counted = self.weights[(np.diff(data.marks.indptr) > 0) & (self.weights > 0)]
+        self.n_counted = len(counted)  # the sample size: students with an answer and a weight
+        self.weights = self.weights / (counted.mean() if len(counted) else 1)
         self.weighted = data.weights is not None
         self._bind_rules()
         self.structure = self._bind_structure()
@@ -140,6 +143,11 @@ class LCDMProblem:
     def overall(self, shares: Tensor) -> Tensor:
         """(..., patterns): the cohorts' shares, averaged by their sizes."""
         return shares.new_tensor(self.cohort_shares) @ shares
+
+    @property
+    def size(self) -> int:
+        """How many numbers the program samples."""
+        return sum(prior.shape().numel() for prior in self.priors.values())
 
     def sample_prior(self, n: int) -> Values:
         return {name: prior.sample((n,)) for name, prior in self.priors.items()}

@@ -21,6 +21,7 @@ from probcdm.models.parts import Part, Values
 from probcdm.models.structures import Network
 
 CELLS_TO_LAY_OUT = 2**13  # at least, for each student of a batch whose size is not yet known
+LABORIOUS = 3e7  # cells of an E-step beyond which thousands of them are out of reach
 SINGLE_PRECISION = 2**21  # cells of an E-step beyond which it is worth having
 
 
@@ -43,9 +44,8 @@ class NetworkProblem(LCDMProblem):
         return self._listed.probabilities(values)
 
     @property
-    def size(self) -> int:
-        """How many numbers the program samples."""
-        return sum(prior.shape().numel() for prior in self.priors.values())
+    def laborious(self) -> bool:
+        return self.cost > LABORIOUS
 
     @cached_property
     def member(self) -> list[np.ndarray]:

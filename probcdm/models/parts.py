@@ -9,9 +9,12 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
+from probcdm.errors import DataError
+
 Values: TypeAlias = dict[str, Tensor]
 Priors: TypeAlias = dict[str, TorchDistribution]
 
+TRIES = 8
 EDGE = 1e-10  # probabilities keep this far from 0 and 1
 TRACE = 1e-6  # maximum likelihood keeps this share of the prior, which settles 0/0 and infinite estimates
 
@@ -60,14 +63,41 @@ def whole(priors: Mapping[str, Any]) -> Priors:
 class DeclaredPart(Part):
     """A user's part: its formula is written for one set of values, and mapped over any batch."""
 
-    def __init__(self, priors: Mapping[str, Any], formula: Callable[[Values], Tensor], structural: bool) -> None:
+    def __init__(
+        self, name: str, priors: Mapping[str, Any], formula: Callable[[Values], Tensor], size: int, structural: bool
+    ) -> None:
         self.priors, self.formula, self.structural = whole(priors), formula, structural
-        self.shapes = {name: prior.event_shape for name, prior in self.priors.items()}
+        self.shapes = {site: prior.event_shape for site, prior in self.priors.items()}
+        self._try_out(name, size)
+
+    def _try_out(self, name: str, size: int) -> None:
+        """Refuse a formula that does not give ``size`` probabilities for draws of its own priors."""
+        if not self.priors:
+            raise DataError(f"{name}.priors gives no parameter. Give at least one.")
+        shapes = {site: tuple(shape) for site, shape in self.shapes.items()}
+        with torch.random.fork_rng([]), torch.no_grad():
+            draws = {site: prior.sample((TRIES,)).double() for site, prior in self.priors.items()}
+        try:
+            found = torch.vmap(self.formula)(draws)
+        except (IndexError, KeyError, RuntimeError, ValueError) as error:
+            raise DataError(
+                f"The formula of {name} fails on parameters of the shapes {shapes}: {error}. Give each prior the "
+                "shape that the formula indexes, and use tensor operations alone."
+            ) from error
+        if found.shape[1:] != (size,):
+            what = "pattern" if self.structural else "group"
+            raise DataError(f"{name} gives the shape {tuple(found.shape[1:])}. Give one value for each {what}: {size}.")
+        if not ((found >= 0) & (found <= 1)).all():
+            raise DataError(
+                f"{name} gives values that are not probabilities. Keep them from 0 to 1, as sigmoid() does."
+            )
 
     def probabilities(self, values: Values) -> Tensor:
         name, shape = next(iter(self.shapes.items()))
         batch = values[name].shape[: values[name].ndim - len(shape)]
         flat = {name: values[name].double().reshape(-1, *shape) for name, shape in self.shapes.items()}
         if batch.numel() == 1:
-            return self.formula({name: value[0] for name, value in flat.items()}).view(*batch, -1)
-        return torch.vmap(self.formula)(flat).view(*batch, -1)
+            found = self.formula({name: value[0] for name, value in flat.items()})
+        else:
+            found = torch.vmap(self.formula)(flat)
+        return found.clamp(0, 1).view(*batch, -1)

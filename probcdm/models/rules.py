@@ -60,7 +60,7 @@ class Rule:
 
     def bind(self, groups: Groups, monotone: bool, site: str) -> Part:
         """The rule's part of the program. ``site`` is a name that is free for it to use."""
-        return DeclaredPart(self.priors(groups), lambda values: self.probability(values, groups), False)
+        return DeclaredPart(self.name, self.priors(groups), lambda v: self.probability(v, groups), len(groups), False)
 
 
 def effect_name(subset: Sequence[int], attributes: Sequence[str]) -> str:

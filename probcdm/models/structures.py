@@ -74,7 +74,9 @@ class Structure:
     def bind(self, space: PatternSpace) -> Part:
         """The structure's part of the program."""
         patterns = space.tensor(space.patterns)
-        return DeclaredPart(self.priors(patterns), lambda values: self.log_weights(values, patterns).softmax(-1), True)
+        return DeclaredPart(
+            self.name, self.priors(patterns), lambda v: self.log_weights(v, patterns).softmax(-1), len(patterns), True
+        )
 
 
 class BuiltInStructure(Structure):

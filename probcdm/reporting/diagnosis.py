@@ -106,7 +106,7 @@ class Diagnosis:
         table |= {"unsure": asked.sum(1) - mastered - not_yet, "not_yet": not_yet, "not_assessed": (~asked).sum(1)}
         if hasattr(self.fit, "profiles"):
             with suppress(DataError):  # too many patterns to list
-                table["profile"] = self.fit.profiles(self.data).to_numpy()
+                table["profile"] = np.where(self.answers == 0, "", self.fit.profiles(self.data))
         table["learn_next"] = names[self.next_steps[:, 0]]
         table["note"] = np.where(self.answers == 0, "no answers", "")
         carried = [self.data.carried.set_axis(self.mastery.index)] if len(self.data.carried.columns) else []

@@ -15,13 +15,13 @@ from scipy import sparse
 
 from probcdm.data import Responses, read_responses
 from probcdm.data.answer_files import STUDENT_HEADERS
-from probcdm.data.labels import listed, positions, suggestion
+from probcdm.data.labels import listed, matches, positions, suggestion
 from probcdm.data.qmatrix import ITEM_HEADERS
 from probcdm.data.sources import open_table
 from probcdm.errors import DataError
 from probcdm.inference import Estimate
 from probcdm.inference.protocols import Values
-from probcdm.result.guidance import ready_degrees, weakest_prerequisites
+from probcdm.result.guidance import weakest_prerequisites
 
 
 class Summary(str):
@@ -122,7 +122,7 @@ class Fit:
         return self._by_attribute(self._own_mastery.copy() if data is self.data else self._mastery(data), data)
 
     def _ready(self, data: Responses) -> np.ndarray:
-        return ready_degrees(self, data)
+        raise DataError(f"{self.model!r} has no mastery under prerequisites. Fit an LCDM or a HierCDF.")
 
     def ready(self, new: Any = None) -> pd.DataFrame:
         """What each student is ready to learn next.
@@ -138,8 +138,6 @@ class Fit:
             Students by attributes: the probability that the attribute is not mastered while all its direct
             prerequisites are. For an attribute without any, that is one less its mastery.
         """
-        if not hasattr(self.model, "edges"):
-            raise DataError(f"{self.model!r} has no mastery by attribute. Fit an LCDM or a HierCDF.")
         data = self.responses(new)
         return self._by_attribute(self._ready(data), data)
 
@@ -200,7 +198,7 @@ class Fit:
             ("item", ITEM_HEADERS, items, " Only items of the Q-matrix can be predicted."),
         ):
             column = table.find([what, *headers]) or table.column(what)
-            at = positions(column.values, known)
+            at = (matches if what == "item" else positions)(column.values, known)
             if (at < 0).any():
                 unknown = column.values[at < 0]
                 near = suggestion(unknown[0], known[:10_000])

@@ -10,24 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from probcdm import inference
 from probcdm.data import Responses, read_responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.errors import ConvergenceWarning, DataError
-from probcdm.inference import Engine, Estimate, Unsuited
-from probcdm.inference.quasi_newton import QuasiNewton
+from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
 from probcdm.inference.runtime import isolated, usable
-from probcdm.inference.small_sample import _is_small, small_sample_posterior
+from probcdm.inference.small_sample import small_sample_posterior
 from probcdm.models import LCDM, HierCDF, Model
-from probcdm.models.network_problem import NetworkProblem
 from probcdm.result.base import Fit
 from probcdm.result.lcdm_fit import LCDMFit
 from probcdm.result.network_fit import LargeNetworkFit, NetworkFit
 from probcdm.result.student_fit import HierCDFFit, StudentFit
-
-ENGINES = inference.ENGINES | {"quasi-newton": QuasiNewton}
-TIRELESS = (inference.PSOEM, inference.PublishedPSOEM, inference.SVI, inference.NUTS)  # thousands of E-steps each
-MAX_NETWORK_COST = 3e7  # of one E-step, for those engines
 
 
 def result(
@@ -51,30 +44,11 @@ def _engine(given: Any) -> Engine:
     return engine
 
 
-def _too_costly(kind: type, problem: Any) -> str | None:
-    if issubclass(kind, TIRELESS) and isinstance(problem, NetworkProblem) and problem.cost > MAX_NETWORK_COST:
-        return (
-            f"it takes thousands of E-steps, and one of this network's works through {problem.cost:,} cells (the "
-            f"limit is {MAX_NETWORK_COST:,.0f})"
-        )
-    return None
-
-
-def _run(engine: Engine, problem: Any, prior: bool) -> Estimate:
-    if reason := _too_costly(type(engine), problem):
-        raise Unsuited(reason)
-    return engine.run(problem, prior)
-
-
 def _default(model: Model, problem: Any, prior: bool, data: Responses) -> Estimate:
     estimate = _engine(model.default_engine).run(problem, prior)
     # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.
     if prior and estimate.method == "PSO-EM" and getattr(model, "monotone", False):
-        if getattr(model, "families", None) is None:
-            return small_sample_posterior(problem, estimate, data.n_answers)
-        if _is_small(problem, data.n_answers):  # Gibbs can sample a network, but mixes slowly
-            found = inference.SVI(start=estimate.draws).run(problem, True)
-            return replace(found, method="PSO-EM, then SVI", history=estimate.history)
+        return small_sample_posterior(problem, estimate, data.n_answers)
     return estimate
 
 
@@ -126,20 +100,15 @@ def fit(
         raise DataError(f"The first argument of fit is a model, such as LCDM(q), not {type(model).__name__}.")
     where, seed = usable(device), None if seed is None else int(seed)
     answers = read_responses(data, extra=extra, weights=weights, groups=groups).aligned(model.qmatrix.items)
-    if not answers.n_answers:
-        raise DataError("The responses hold no answer to any item of the Q-matrix. Check that they are 0 or 1.")
+    answers.require_scored()
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
         try:
             estimate = (
-                _default(model, problem, prior, answers) if engine is None else _run(_engine(engine), problem, prior)
+                _default(model, problem, prior, answers) if engine is None else _engine(engine).run(problem, prior)
             )
         except Unsuited as reason:
-            working = [
-                name
-                for name, kind in ENGINES.items()
-                if not (kind.refusal(problem, prior) or _too_costly(kind, problem))
-            ]
+            working = [name for name, kind in ENGINES.items() if not kind.refusal(problem, prior)]
             raise DataError(
                 f"The engine {engine!r} cannot fit {model!r}: {reason}. Use {listed(working, 9)}."
             ) from None

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-
-from probcdm.data import Responses
-from probcdm.inference.protocols import Values
 
 
 def ready_patterns(patterns: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -20,22 +16,6 @@ def ready_patterns(patterns: np.ndarray, edges: np.ndarray) -> np.ndarray:
     for parent, child in edges:
         ready[:, child] &= patterns[:, parent]
     return ready
-
-
-def ready_degrees(fit: Any, data: Responses) -> np.ndarray:
-    """(students, K) under HierCDF: the term of Eq. 10 in which every parent is mastered, for a child that is not."""
-    formulas, graph = fit.formulas, fit.formulas.graph
-
-    def ready(values: Values) -> Tensor:
-        root, positive, negative = formulas.conditional_logits(values)
-        mastery = graph.mastery(root, positive, negative)
-        met = torch.zeros_like(mastery).index_add_(0, graph.child, mastery.log()[graph.parent]).exp_()
-        logs = torch.nn.functional.logsigmoid(positive).mul_(graph.power)
-        given = torch.zeros_like(mastery).index_add_(0, graph.child, logs).exp_()
-        given[: graph.n_roots] = mastery[: graph.n_roots]
-        return met * (1 - given)
-
-    return fit._table(data, ready)[:, formulas.place]
 
 
 def weakest_prerequisites(mastery: pd.DataFrame, edges: np.ndarray, threshold: float) -> pd.DataFrame:

@@ -99,6 +99,13 @@ class Covariance:
     root: Tensor
     unknown: Tensor
 
+    def holding(self, rows: Tensor) -> Covariance:
+        """With the quantities in these rows held fixed."""
+        if not len(rows):
+            return self
+        own = torch.nn.functional.normalize(self.root[rows], dim=1)
+        return replace(self, root=self.root - self.root @ torch.linalg.pinv(own, atol=1e-8) @ own)
+
     def errors(self, gradient: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
         """Standard errors of quantities with this gradient (T, n) in these rows, and which are unidentified."""
         loose = (gradient @ self.unknown[rows]).norm(dim=1) > 1e-4 * gradient.norm(dim=1)

@@ -59,6 +59,9 @@ def item_table(problem: Any, success: Tensor, scale: str | None, errors: Covaria
     bootstrap replicates (B, G), or None where there are too many parameters for either.
     """
     model, pieces = problem.model, []
+    answers = np.bincount(problem.data.marks.indices, minlength=len(problem.starts))
+    if isinstance(errors, Covariance) and scale != "probability":  # the answers say nothing of an infinite logit
+        errors = errors.holding((torch.minimum(success[0], 1 - success[0]) < NEAR_END).nonzero()[:, 0])
     for j, start in enumerate(problem.starts):
         own = slice(start, start + len(model.lattices[j]))
         unit, names, values = _terms(model, j, success[:, own], scale)
@@ -79,6 +82,8 @@ def item_table(problem: Any, success: Tensor, scale: str | None, errors: Covaria
             p, uses = success[0, own].cpu().numpy(), (gradient != 0).cpu().numpy()
             note[_on_boundary(model, j, p, uses)] = "on a boundary"
         shown = np.where(note == "", se.cpu().numpy(), np.nan)
+        if not answers[j]:
+            note[note == ""] = "no answers: from the prior"
         pieces.append(([j] * len(names), names, values.mean(0).cpu().numpy(), shown, [unit] * len(names), note))
     item, *columns = (np.concatenate(column) for column in zip(*pieces, strict=True))
     table = pd.DataFrame(dict(zip(["term", "estimate", "se", "scale", "note"], columns, strict=True)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,6 +18,7 @@ from probcdm.errors import DataError
 from probcdm.inference import EM, Engine
 from probcdm.inference.protocols import Values
 from probcdm.inference.runtime import isolated
+from probcdm.inference.space import Unconstrained
 from probcdm.models.mixture import Mixture
 from probcdm.models.patterns import pattern_names
 from probcdm.parallel import each
@@ -94,9 +94,8 @@ class LCDMFit(Fit):
 
     @property
     def bic(self) -> float:
-        """At the maximum of the likelihood, counting identified parameters and students with an answer."""
-        students = np.count_nonzero(np.diff(self.data.marks.indptr))
-        return math.log(students) * self.n_parameters - 2 * self.maximum.log_likelihood
+        """At the maximum of the likelihood, counting identified parameters and students with an answer and a weight."""
+        return math.log(self.problem.n_counted) * self.n_parameters - 2 * self.maximum.log_likelihood
 
     def _mastery(self, data: Responses) -> np.ndarray:
         return self.posterior.probability(data, self.model.patterns)
@@ -267,6 +266,11 @@ class LCDMFit(Fit):
             notes.append(
                 f"The search met {len(maxima)} distinct maxima and kept the best; the next is {gap:.2f} lower."
             )
+        if (free := Unconstrained(self.problem.priors).size) > self.n_parameters:
+            notes.append(
+                f"These items identify {self.n_parameters} of the model's {free} parameters; the prior settles the "
+                "rest. `probcdm check` says what the Q-matrix lacks."
+            )
         return notes + self._pattern_notes()
 
     def _pattern_notes(self) -> list[str]:
@@ -290,9 +294,9 @@ def _runs(n_students: int, width: int) -> list[np.ndarray]:
 def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:
     """Success probabilities (1, G) refitted to a resample of the students, drawn within each group."""
     random, cohort = np.random.default_rng(seed), fit.problem.cohort
-    counts = np.zeros(len(cohort))
-    for members in (np.flatnonzero(cohort == k) for k in range(len(fit.problem.cohorts))):
-        counts[members] = random.multinomial(len(members), np.full(len(members), 1 / len(members)))
-    problem = fit.model.bind(replace(fit.data, weights=counts * fit.problem.weights), fit.device)
+    members = (np.flatnonzero(cohort == k) for k in range(len(fit.problem.cohorts)))
+    problem = fit.model.bind(
+        fit.data.take(np.concatenate([random.choice(own, len(own)) for own in members])), fit.device
+    )
     with isolated(0, fit.device, progress=False):
         return problem.success(fit._onward(EM.tolerance).run(problem, fit.prior).draws, torch.Size([1]))

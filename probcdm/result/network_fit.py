@@ -14,7 +14,6 @@ from probcdm.data import Responses
 from probcdm.inference import Engine
 from probcdm.inference.protocols import Values
 from probcdm.inference.quasi_newton import QuasiNewton
-from probcdm.inference.target import MAX_DENSE
 from probcdm.models.patterns import pattern_names
 from probcdm.result import network_errors
 from probcdm.result.base import Fit
@@ -22,8 +21,6 @@ from probcdm.result.information import Covariance
 from probcdm.result.lcdm_fit import LCDMFit
 from probcdm.result.network_export import to_pgmpy
 from probcdm.result.network_posterior import NetworkPosterior
-
-MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
 
 
 class NetworkFit(LCDMFit):
@@ -150,13 +147,6 @@ class LargeNetworkFit(NetworkFit):
     def _onward(self, tolerance: float) -> Engine:
         return QuasiNewton(start=self.point)
 
-    def to_arviz(self, *, predictive: bool = False, draws: int | None = None) -> Any:
-        """As for any fit; but where a Laplace approximation is out of reach, a point estimate stays one draw."""
-        size = self.problem.size
-        if self.n_draws > 1 or (size <= MAX_DENSE and size * self.problem.cost <= MAX_LAPLACE_WORK):
-            return super().to_arviz(predictive=predictive, draws=draws)
-        return _Point(self).to_arviz(predictive=predictive, draws=draws)
-
     @cached_property
     def _own_attributes(self) -> np.ndarray:
         return self.network.attributes(self.data)
@@ -196,17 +186,3 @@ class LargeNetworkFit(NetworkFit):
 
     def _details(self) -> list[str]:
         return [*Fit._details(self), *self._edge_details()]
-
-
-class _Point(Fit):
-    """A fit that stands for its own draws, with no approximation around them."""
-
-    def __init__(self, fit: LargeNetworkFit) -> None:
-        super().__init__(fit.model, fit.data, fit.estimate, fit.prior, fit.seed, fit.device)
-        self.fit, self.problem = fit, fit.problem
-
-    def log_likelihoods(self, draws: Values) -> np.ndarray:
-        return self.fit.log_likelihoods(draws)
-
-    def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
-        return self.fit.labelled(draws)

@@ -12,17 +12,21 @@ from probcdm import __version__
 from probcdm.errors import DataError
 from probcdm.inference.protocols import Values
 from probcdm.inference.runtime import isolated
-from probcdm.inference.target import Target
+from probcdm.inference.target import MAX_DENSE, Target
 from probcdm.result.base import Fit
 from probcdm.result.lcdm_fit import LCDMFit
 
 MAX_CELLS = 2**28  # of any one group
 DEFAULT_CELLS = 2**26  # the default number of draws keeps within this
 PREDICTIVE_DRAWS = 200
+MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
 
 
 def _is_laplace(fit: Fit) -> bool:
-    return isinstance(fit, LCDMFit) and fit.n_draws == 1
+    """An LCDM's point estimate gets the approximation, unless it is too large for one."""
+    if not isinstance(fit, LCDMFit) or fit.n_draws > 1:
+        return False
+    return fit.problem.size <= MAX_DENSE and fit.problem.size * fit.problem.cost <= MAX_LAPLACE_WORK
 
 
 def _laplace(fit: Fit, n: int) -> Values:

@@ -159,6 +159,9 @@ class StudentFit(Fit):
 class HierCDFFit(StudentFit):
     """A fitted HierCDF."""
 
+    def _ready(self, data: Responses) -> np.ndarray:
+        return self._table(data, self.formulas.ready)[:, self.formulas.place]
+
     def _require_uncertainty(self) -> None:
         if self.n_draws == 1 and not self.estimate.spread:
             raise DataError("A point estimate has no uncertainty. Fit with engine='svi', as pooling=True does.")
