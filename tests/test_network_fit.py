@@ -143,11 +143,11 @@ def test_any_rule(rule):
     assert (fit.mastery() - simulation.truth.mastery()).abs().mean(axis=None) < 0.1
 
 
-def test_anchors_stay_and_a_weight_counts_as_copies(fit, few):
+def test_anchors_stay_and_a_zero_weight_leaves_a_student_out(fit, few):
     anchors = fit.item_parameters().query("item in ['i0', 'i45']")
     model = pc.LCDM(Q, structure="network", hierarchy=EDGES, anchors=anchors)
     weights = np.tile([2, 0], 60)
-    copies = few.to_frame().iloc[np.repeat(np.arange(120), weights)].reset_index(drop=True)
+    copies = few.take(weights > 0)
     engine = QuasiNewton(tolerance=1e-6)
     weighted, copied = pc.fit(model, few, engine, weights=weights), pc.fit(model, copies, engine)
     np.testing.assert_allclose(weighted.mastery(), copied.mastery(few), atol=0.02)
