@@ -2,15 +2,16 @@
 
 python benchmarks/peers.py [--sets ecpe dtmr ...] [--rules] [--threads 1]
 
-Each package is timed from data in memory to its default fit. "EM" is our fit with engine="em"; where that ends
-below the faster peer's likelihood, its starts are doubled until it does not, and all the tries are charged.
-Without Rscript, the peers' columns are empty.
+Each package is timed from data in memory to its default fit. "EM" is our whole fit with engine="em", and its gain
+is over the faster peer's log-likelihood. "Reach" is a fit that is stopped at the step where it draws level with
+that peer; it is empty if EM never does. Without Rscript, the peers' columns are empty.
 """
 
 import argparse
 import shutil
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +33,12 @@ def load(name, seed):
 
 
 def peers(folder, rule, monotone):
-    """Each installed peer's seconds and log-likelihood. One that takes far longer than the other is stopped."""
+    """Each installed peer's seconds and log-likelihood. One that is clearly the slower is stopped."""
     found = {}
     for package in ["GDINA", "CDM"] if shutil.which("Rscript") else []:
         script = Path(__file__).with_suffix(".R")
         command = ["Rscript", script, package, folder / "y.csv", folder / "q.csv", rule, str(monotone).upper(), "5"]
-        patience = min((15 + 1.5 * seconds for seconds, _ in found.values()), default=None)
+        patience = min((7 + 1.1 * seconds for seconds, _ in found.values()), default=None)
         try:
             printed = subprocess.run(command, capture_output=True, text=True, timeout=patience, check=True).stdout
         except subprocess.SubprocessError:
@@ -53,16 +54,18 @@ def race(data, q, rule, monotone, folder):
     found = peers(folder, rule, monotone)
     peer = min(found, key=found.get, default="")
     seconds, goal = found.get(peer, (np.nan, np.nan))
-    tries = [ours("em")]
-    while tries[-1].result.log_likelihood < goal - LEVEL and len(tries) < 6:
-        tries.append(ours(pc.inference.EM(starts=2 ** len(tries))))
-    em, default = sum(one.seconds for one in tries), ours(None)
+    em, default = ours("em"), ours(None)
+    level = np.flatnonzero(np.array(em.result.estimate.history) >= goal - LEVEL)  # one entry for each three steps
+    with warnings.catch_warnings(action="ignore", category=pc.ConvergenceWarning):
+        stopped = ours(pc.inference.EM(max_steps=1 + 3 * level[0])) if len(level) else None
+    reach = stopped.seconds if stopped and stopped.result.log_likelihood >= goal - LEVEL else np.nan
     return {
         **{f"{package} s": own[0] for package, own in found.items()},
-        "EM s": em,
-        "speed-up": seconds / em,
-        "EM gain": tries[-1].result.log_likelihood - goal,
-        "starts": 2 ** (len(tries) - 1),
+        "EM s": em.seconds,
+        "speed-up": seconds / em.seconds,
+        "EM gain": em.result.log_likelihood - goal,
+        "reach s": reach,
+        "sooner": seconds / reach,
         "default s": default.seconds,
         "default gain": default.result.log_likelihood - goal,
     }
@@ -88,7 +91,7 @@ def main():
                 rows[name, rule + " monotone" * monotone] = race(data, q, rule, monotone, Path(folder))
     table = pd.DataFrame(rows).T
     print(table.round(3).to_string())
-    print(f"Geometric mean speed-up of EM: {np.exp(np.log(table['speed-up']).mean()):.1f}")
+    print("Geometric means", np.exp(np.log(table[["speed-up", "sooner"]]).mean(skipna=False)).round(1).to_dict())
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from probcdm.data.hierarchy import Hierarchy, read_hierarchy
 from probcdm.data.labels import listed, suggestion
 from probcdm.data.qmatrix import QMatrix, read_qmatrix
 from probcdm.data.responses import Responses
-from probcdm.errors import DataError
+from probcdm.errors import DataError, DataWarning
 
 _DCMDATA = "Distributed in the dcmdata R package (W. J. Thompson) under the MIT licence."
 _CREDITS = {
@@ -85,7 +85,8 @@ def load(name: str, *, quiet: bool = False) -> Dataset:
     if name == "junyi":
         matrix = pd.read_csv(_fetch("Q_matrix.txt"), sep=" ", header=None).to_numpy()
         labels = pd.Index(np.arange(len(matrix)).astype(str))
-        train, test = (read_responses(_fetch(f"{part}_0.8_0.2.csv")) for part in ("train", "test"))
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # the note on repeats stays with the data
+            train, test = (read_responses(_fetch(f"{part}_0.8_0.2.csv")) for part in ("train", "test"))
         q = QMatrix(labels, labels, matrix > 0)
         return Dataset(name, train, q, credit, terms, read_hierarchy(_fetch("hier.csv")), test)
     responses = read_responses(_r_table(f"{name}_data"))

@@ -97,7 +97,8 @@ class Fit:
         return data.aligned(self.model.qmatrix.items, carried)
 
     def _by_attribute(self, table: np.ndarray, data: Responses) -> pd.DataFrame:
-        return pd.DataFrame(table, data.students.rename("student"), self.model.qmatrix.attributes)
+        table = table.astype(float) if table.dtype == np.float32 else table
+        return pd.DataFrame(table, data.students.rename("student"), self.model.qmatrix.attributes, copy=False)
 
     @cached_property
     def _own_mastery(self) -> np.ndarray:

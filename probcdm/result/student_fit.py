@@ -100,19 +100,24 @@ class StudentFit(Fit):
         students: np.ndarray | None = None,
     ) -> np.ndarray:
         """(..., students, M): ``quantity`` gives (M, columns), and ``reduce`` takes (M, draws, students)."""
-        pieces = []
+        result = None
         for run, sets in self.passes(data, draws, students):
             tables = [quantity(values) for values in sets]
             table = tables[0] if len(tables) == 1 else torch.cat(tables, 1)
-            pieces.append(reduce(table.unflatten(1, (-1, run.stop - run.start))).mT.cpu().numpy())
-        return np.concatenate(pieces, axis=-2, dtype=np.float64)
+            piece = reduce(table.unflatten(1, (-1, run.stop - run.start))).mT.cpu().numpy()
+            if result is None:
+                rows = len(data if students is None else students)
+                result = np.empty((*piece.shape[:-2], rows, piece.shape[-1]), dtype=np.float32)
+            result[..., run, :] = piece
+        assert result is not None
+        return result
 
     def _mastery(self, data: Responses) -> np.ndarray:
         if not hasattr(self.formulas, "place"):
             raise DataError(f"{self.model!r} has no mastery by attribute. Use predict(), or fit a HierCDF.")
         kept = self._kept(data)
         mean, sd = self._table(data, self.formulas.state, _mean_and_sd)
-        kept["sd"] = sd.astype(np.float32)
+        kept["sd"] = sd.copy()
         return mean[:, self.formulas.place]
 
     @torch.no_grad()
@@ -200,7 +205,7 @@ class HierCDFFit(StudentFit):
         )
         edges = pd.MultiIndex.from_arrays([names[end] for end in self.model.edges.T], names=["parent", "child"])
         table = table[:, np.argsort(self.formulas.graph.edge_order)]
-        return pd.DataFrame(table, data.students[rows].rename("student"), edges)
+        return pd.DataFrame(table, data.students[rows].rename("student"), edges, dtype=float)
 
     def c_plus(self, new: Any = None, *, students: Sequence[Any] | None = None) -> pd.DataFrame:
         """Mastery of each edge's child given its parent: these students, or all, by (parent, child)."""
