@@ -266,3 +266,19 @@ def test_an_array_against_items_numbered_from_one(small):
 def test_an_unidentified_model_says_so(small):
     fit = pc.fit(pc.LCDM(small_q().iloc[:3]), small.responses.to_frame().iloc[:, :3], "em")
     assert "identify 7 of the model's 13 parameters" in fit.summary()
+
+
+def test_rows_in_lanes_sum_as_in_one():
+    model = pc.LCDM(small_q(4))
+    sim, threads = pc.simulate(model, 20_001), torch.get_num_threads()
+    values = {name: value.repeat(2, 1) for name, value in sim.truth.estimate.draws.items()}
+    plain = model.bind(sim.responses).expect(values)
+    torch.set_num_threads(3)
+    try:
+        problem = model.bind(sim.responses)
+        laned, drawn = problem.expect(values), problem.impute(values)
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(laned, plain)
+    torch.testing.assert_close(drawn[1][1], plain[1][1], atol=150, rtol=0)
+    assert float(laned[0][0]) == pytest.approx(oracles.log_likelihood(sim.truth))

@@ -132,6 +132,8 @@ def test_arviz_takes_a_posterior(sampled):
     np.testing.assert_allclose(summary["mean"], sampled["lcdm"].item_parameters()["estimate"], atol=1e-5)
     assert "item_parameter[i3 a:b]" in summary.index
     assert az.loo(trees["lcdm"]).se > 0
+    lp, total = trees["lcdm"].sample_stats["lp"], trees["lcdm"].log_likelihood["answers"].sum("student")
+    assert np.corrcoef(lp.to_numpy().ravel(), total.to_numpy().ravel())[0, 1] > 0.95
     assert az.compare(trees).index[0] == "lcdm"
     assert az.plot_trace(trees["dina"], var_names="class_probabilities") is not None
     table = pc.evaluation.compare(sampled)

@@ -23,7 +23,8 @@ def _paired(outcomes: ArrayLike, probabilities: ArrayLike) -> tuple[np.ndarray, 
 
 def ordered_pairs(right: np.ndarray, value: np.ndarray, group: np.ndarray) -> tuple[Any, Any, Any]:
     """Of pairs within a group with one right and one wrong: how many the right one wins, ties, and all."""
-    order = np.lexsort((value, group))
+    order = value.argsort()
+    order = order[group[order].argsort(kind="stable")]
     right, value, group = right[order].astype(float), value[order], group[order]
     fresh = np.append(True, group[1:] != group[:-1])
     levels = np.flatnonzero(fresh | np.append(True, value[1:] != value[:-1]))

@@ -11,6 +11,7 @@ from probcdm.inference.diagnostics import Mixing
 from probcdm.inference.protocols import Estimate, Values, require
 from probcdm.inference.pso import PSOEM
 from probcdm.inference.runtime import progress_bar
+from probcdm.inference.space import log_prior
 
 MAX_CELLS = 2**24  # of the draws kept
 
@@ -64,20 +65,21 @@ class Gibbs:
         start = self.start or PSOEM().run(problem, True).draws
         values = {name: value.expand(self.chains, *value.shape[1:]) for name, value in start.items()}
         most = min(self.draws, max(100, MAX_CELLS // sum(value.numel() for value in values.values())))
-        kept: list[Values] = []
+        kept: list[tuple[Values, torch.Tensor]] = []
         sweeps, goal, every = -self.warmup, min(self.sweeps, self.max_sweeps), 1
         with progress_bar("Gibbs") as bar:
             while True:
                 while goal // every > most:
                     kept, every = kept[1::2], 2 * every
                 while sweeps < goal:
-                    for part, counts in zip(problem.parts, problem.impute(values), strict=True):
-                        values = values | part.draw(values, counts)
+                    log_likelihood, counts = problem.impute(values)
                     sweeps += 1
                     if sweeps > 0 and sweeps % every == 0:
-                        kept.append(values)
+                        kept.append((values, log_likelihood))
+                    for part, own in zip(problem.parts, counts, strict=True):
+                        values = values | part.draw(values, own)
                     bar.update()
-                draws = {name: torch.stack([one[name] for one in kept], 1) for name in values}
+                draws = {name: torch.stack([one[name] for one, _ in kept], 1) for name in values}
                 mixing = Mixing.of(draws)
                 if mixing.passes(self.r_hat, self.ess) or sweeps >= self.max_sweeps:
                     break
@@ -88,5 +90,6 @@ class Gibbs:
             mixing.passes(self.r_hat, self.ess),
             "Gibbs",
             chains=self.chains,
+            stats={"lp": (torch.stack([own for _, own in kept], 1) + log_prior(problem.priors, draws)).flatten()},
             info={"r_hat": mixing.r_hat, "ess": mixing.ess, "sweeps": sweeps, "advice": advice},
         )

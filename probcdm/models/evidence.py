@@ -84,15 +84,23 @@ class Evidence:
         return encode(dense, self.cohort[run], self.n_cohorts, self._folding is None).to(dtype)
 
     def chunks(self, rows: int, dtype: torch.dtype) -> list[Chunk]:
-        """Features (F, n), and weights (n,) in ``dtype`` and float64, in even runs of at most ``rows``."""
+        """Features (F, n), and weights (n,) in ``dtype`` and float64, in even runs of at most about ``rows``.
+
+        Where there are several runs, each is cut into a lane for each thread, as features (lanes, F, n) and
+        weights (lanes, 1, 1, n): a thread then keeps its own rows in its own cache.
+        """
         if self._chunks.get(dtype, (0,))[0] != rows:
             size = min(rows, max(1, BLOCK // self.marks.shape[1]))
-            size = math.ceil(len(self) / math.ceil(len(self) / size))
+            threaded = size < len(self) and self.weight.is_cpu and not self.is_sparse
+            lanes = max(1, min(torch.get_num_threads(), size // 128)) if threaded else 1
+            size = lanes * math.ceil(len(self) / math.ceil(len(self) / size) / lanes)
             chunks = []
             for start in range(0, len(self), size):
                 run = slice(start, start + size)
-                features, weight = self.features(run, dtype).T, self.weight[run]
-                features = features.to_sparse() if self.is_sparse else features.contiguous()
+                features, weight = self.features(run, dtype), self.weight[run]
+                if lanes > 1 and len(weight) % lanes == 0:
+                    features, weight = features.unflatten(0, (lanes, -1)), weight.view(lanes, 1, 1, -1)
+                features = features.mT.to_sparse() if self.is_sparse else features.mT.contiguous()
                 chunks.append((features, weight.to(dtype), weight))
             self._chunks[dtype] = rows, chunks
         return self._chunks[dtype][1]

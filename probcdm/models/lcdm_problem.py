@@ -190,9 +190,9 @@ class LCDMProblem:
         cohort, weights = (torch.as_tensor(x, device=self.device) for x in (self.cohort, self.weights))
         return Evidence(self.data.marks, cohort, weights, np.arange(self.n_students), len(self.cohorts))
 
-    def impute(self, values: Values) -> list[Tensor]:
-        """Each part's counts when every student's pattern is drawn from its posterior."""
-        return self._count(values, self._each_student, torch.float32, True)[1]
+    def impute(self, values: Values) -> tuple[Tensor, list[Tensor]]:
+        """As :meth:`expect`, but every student's pattern is drawn from its posterior."""
+        return self._count(values, self._each_student, torch.float32, True)
 
     def _count(self, values: Values, evidence: Evidence, dtype: torch.dtype, draw: bool) -> tuple[Tensor, list[Tensor]]:
         success, shares = self.probabilities(values)

@@ -56,7 +56,7 @@ class Mixture:
         exact = evidence.fold(self.coefficients().flatten(0, 1))
         rounded = exact.to(dtype)
         cells = CACHE_CELLS if exact.is_cpu else DEVICE_CELLS
-        rows = min(len(evidence), max(512, cells // n_classes))
+        rows = min(len(evidence), max(256, 2 * cells // max(n_classes, 128)))
         chunks, at_once = evidence.chunks(rows, dtype), max(1, cells // (rows * n_classes))
         if at_once >= n:
             bits, totals = _sum_rows(rounded, n_classes, chunks, draw)
@@ -109,17 +109,21 @@ def _sum_rows(coefficients: Tensor, n_classes: int, chunks: list[Chunk], draw: b
     """The log-likelihood in bits (P,), and the expected total of each feature in each class (P C, F)."""
 
     def one(features: Tensor, weight: Tensor, exact_weight: Tensor) -> tuple[Tensor, Tensor]:
-        table = coefficients.mm(features).contiguous()
-        joint = table.view(-1, n_classes, table.shape[1])
-        top = joint.amax(1, keepdim=True)
+        lanes = features.shape[:-2]
+        table = coefficients.expand(*lanes, -1, -1).bmm(features) if lanes else coefficients.mm(features).contiguous()
+        joint = table.view(*lanes, -1, n_classes, table.shape[-1])
+        top = joint.amax(-2, keepdim=True)
         joint.sub_(top).clamp_min_(-60).exp2_()  # the floor keeps slow subnormal numbers out
-        mass = joint.sum(1, keepdim=True)
+        mass = joint.sum(-2, keepdim=True)
         if draw:
-            drawn = (joint[:, :-1].cumsum(1) < mass * torch.rand_like(mass)).sum(1, keepdim=True)
-            joint.zero_().scatter_(1, drawn, weight.expand_as(mass))
+            drawn = (joint[..., :-1, :].cumsum(-2) < mass * torch.rand_like(mass)).sum(-2, keepdim=True)
+            joint.zero_().scatter_(-2, drawn, weight.expand_as(mass))
         else:
             joint.mul_(weight / mass)
-        return mass.log2_().add_(top).squeeze(1).double().mv(exact_weight), features.mm(table.t())
+        bits = mass.log2_().add_(top).squeeze(-2).double()
+        if lanes:
+            return (bits * exact_weight[:, 0]).sum((0, 2)), features.bmm(table.mT).sum(0)
+        return bits.mv(exact_weight), features.mm(table.t())
 
     bits, totals = one(*chunks[0])
     totals = totals.double()
