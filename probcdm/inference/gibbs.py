@@ -65,21 +65,27 @@ class Gibbs:
         start = self.start or PSOEM().run(problem, True).draws
         values = {name: value.expand(self.chains, *value.shape[1:]) for name, value in start.items()}
         most = min(self.draws, max(100, MAX_CELLS // sum(value.numel() for value in values.values())))
-        kept: list[tuple[Values, torch.Tensor]] = []
+        # One block for all draws: small tensors kept between large passing ones would fragment the heap.
+        store = {name: value.new_empty(self.chains, most + 1, *value.shape[1:]) for name, value in values.items()}
+        heights = next(iter(store.values())).new_empty(self.chains, most + 1)
         sweeps, goal, every = -self.warmup, min(self.sweeps, self.max_sweeps), 1
         with progress_bar("Gibbs") as bar:
             while True:
                 while goal // every > most:
-                    kept, every = kept[1::2], 2 * every
+                    for table in (heights, *store.values()):
+                        table[:, : (most + 1) // 2] = table[:, 1::2].clone()
+                    every *= 2
                 while sweeps < goal:
                     log_likelihood, counts = problem.impute(values)
                     sweeps += 1
                     if sweeps > 0 and sweeps % every == 0:
-                        kept.append((values, log_likelihood))
+                        heights[:, sweeps // every - 1] = log_likelihood
+                        for name, value in values.items():
+                            store[name][:, sweeps // every - 1] = value
                     for part, own in zip(problem.parts, counts, strict=True):
                         values = values | part.draw(values, own)
                     bar.update()
-                draws = {name: torch.stack([one[name] for one, _ in kept], 1) for name in values}
+                draws = {name: table[:, : sweeps // every] for name, table in store.items()}
                 mixing = Mixing.of(draws)
                 if mixing.passes(self.r_hat, self.ess) or sweeps >= self.max_sweeps:
                     break
@@ -90,6 +96,6 @@ class Gibbs:
             mixing.passes(self.r_hat, self.ess),
             "Gibbs",
             chains=self.chains,
-            stats={"lp": (torch.stack([own for _, own in kept], 1) + log_prior(problem.priors, draws)).flatten()},
+            stats={"lp": (heights[:, : sweeps // every] + log_prior(problem.priors, draws)).flatten()},
             info={"r_hat": mixing.r_hat, "ess": mixing.ess, "sweeps": sweeps, "advice": advice},
         )

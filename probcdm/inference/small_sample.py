@@ -32,6 +32,8 @@ def small_sample_posterior(problem: Any, mode: Estimate, n_answers: int) -> Esti
     else:
         # Mastery is a mean over the draws, which needs far fewer of them than a parameter's tails do.
         sweeps = int(min(1000, max(250, GIBBS_BUDGET / problem.cost)))
-        sampler = Gibbs(draws=250, sweeps=sweeps, max_sweeps=16 * sweeps, r_hat=1.05, ess=100, start=mode.draws)
+        sampler = Gibbs(
+            draws=250, warmup=sweeps // 4, sweeps=sweeps, max_sweeps=16 * sweeps, r_hat=1.05, ess=100, start=mode.draws
+        )
         found = sampler.run(problem, True)
     return replace(found, method=f"{mode.method}, then {found.method}", history=mode.history)

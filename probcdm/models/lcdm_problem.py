@@ -109,7 +109,8 @@ class LCDMProblem:
 
     @property
     def cost(self) -> int:
-        return len(self.evidence) * len(self.factors)
+        classes, features = self.factors.shape
+        return classes * max(len(self.evidence), 8 * features)  # with few rows, laying out each class is the work
 
     def probabilities(self, values: Values) -> tuple[Tensor, Tensor]:
         """Each group's chance of success (..., G), and pattern proportions (..., cohorts, patterns)."""
