@@ -27,7 +27,8 @@ class NUTS:
 
     Parameters
     ----------
-    chains : int
+    chains : int, optional
+        By default four; or two for a program without an E-step, whose gradients cannot share a batch.
     draws : int
         Of each chain, at first.
     max_draws : int, optional
@@ -43,7 +44,7 @@ class NUTS:
         One draw to start from, instead of searching for the mode.
     """
 
-    chains: int = 4
+    chains: int | None = None
     draws: int = 1000
     max_draws: int | None = None
     warmup: int = 300
@@ -54,7 +55,11 @@ class NUTS:
     start: Values | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if min(self.chains, self.max_depth) < 1 or self.draws < 8 or not 0 < self.target_accept < 1:
+        if (
+            min(1 if self.chains is None else self.chains, self.max_depth) < 1
+            or self.draws < 8
+            or not 0 < self.target_accept < 1
+        ):
             raise ValueError("NUTS needs a chain, a depth of 1 or more, 8 draws or more, and 0 < target_accept < 1.")
 
     @staticmethod
@@ -92,7 +97,7 @@ class NUTS:
             {name: value.flatten(0, 1) for name, value in draws.items()},
             calm and mixing.passes(self.r_hat, self.ess),
             "NUTS",
-            chains=self.chains,
+            chains=len(points),
             stats=stats,
             info={"r_hat": mixing.r_hat, "ess": mixing.ess, "divergences": diverged, "advice": advice},
         )
@@ -105,7 +110,9 @@ class _Chains:
         self.settings, self.target, self.bar = settings, target, bar
         self.metric = target.laplace(settings.start)
         self.random = np.random.default_rng(int(torch.randint(2**62, (), device=self.metric.mean.device)))
-        self.positions = 0.5 * self.random.standard_normal((settings.chains, target.space.size))
+        self.positions = 0.5 * self.random.standard_normal(
+            (settings.chains or (4 if target.batched else 2), target.space.size)
+        )
         self.step_size = target.space.size**-0.25 / 2
 
     def _tensor(self, array: np.ndarray) -> Tensor:
