@@ -246,3 +246,11 @@ def test_a_sparse_log_stays_sparse():
     marks = pc.read_responses(pd.DataFrame({"student": ids, "item": ids, "score": ids % 2})).marks
     assert marks.shape == (50_000, 50_000)
     assert marks.data.nbytes + marks.indices.nbytes + marks.indptr.nbytes < 500_000
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("name", ["Renée", "Müller", "François", "Raúl", "Zoë", "José", "Søren", "André"])
+def test_one_accented_name_in_a_class_is_kept(tmp_path, name, encoding):
+    rows = [f"{who},{n % 2},1" for n, who in enumerate([*(f"Pupil {n}" for n in range(24)), name])]
+    (tmp_path / "class.csv").write_bytes("\r\n".join(["name,Q1,Q2", *rows]).encode(encoding))
+    assert pc.read_responses(tmp_path / "class.csv").students[-1] == name

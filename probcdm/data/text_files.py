@@ -15,19 +15,18 @@ import pandas as pd
 from probcdm.data.table import SAMPLE_ROWS, Column, Table, header_row
 from probcdm.errors import DataError
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
 SEPARATORS = "\t;|, "  # of two that split a file equally well, the earlier wins
 
 
 def _utf8(path: Path) -> bytes:
-    """The library's best reading. Ids score badly as prose, so bytes that are valid UTF-8 are taken as such."""
-    import charset_normalizer
+    import chardet
 
-    readings = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=100)
-    decoded = min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=None)
-    if decoded is None:
+    raw = path.read_bytes()
+    encoding = chardet.detect(raw, max_bytes=max(len(raw), 1), include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
         raise DataError(f"{path} is not text in a known encoding. Save it as UTF-8 CSV.")
-    return str(decoded).encode()
+    return raw.decode(encoding).encode()
 
 
 def _separator(lines: list[str]) -> str:
