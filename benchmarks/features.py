@@ -35,7 +35,7 @@ def cases(students, seed, folder):
     engines = {name: name for name in ("pso-em", "map", "svi")} | {
         "published, 10 moves": PSOEM.published(iterations=10, variance=0),
         "gibbs, 1,000 sweeps": Gibbs(max_sweeps=1000),
-        "nuts, 100 draws": NUTS(draws=100, max_draws=100, warmup=60),
+        "nuts, 4 x 100 draws": NUTS(4, 100, max_draws=100, warmup=60),
     }
     for name, engine in engines.items():
         yield f"engine {name}", partial(fit, pc.LCDM(q), engine=engine)

@@ -25,7 +25,7 @@ def agreement(device, path):
     data, q = simulated(2000, 28, 4, 0)
     wide, wide_q = simulated(1000, 80, 40, 0)
     engines = ["em", "pso-em", PSOEM.published(iterations=5), "map", "svi", "gibbs"]
-    cases = [(pc.LCDM(q), data, engine) for engine in [*engines, NUTS(draws=100, max_draws=100, warmup=60)]]
+    cases = [(pc.LCDM(q), data, engine) for engine in [*engines, NUTS(4, 100, max_draws=100, warmup=60)]]
     cases += [(pc.LCDM(q, "crum", "higher-order"), data, "em"), (pc.LCDM(q, "rrum", "loglinear"), data, "em")]
     cases += [(pc.HierCDF(q, CHAIN, pooling=pooling), data, None) for pooling in (True, False)]
     cases += [(pc.LCDM(wide_q, structure="network", hierarchy=CHAIN), wide, None)]

@@ -54,8 +54,8 @@ def numpyro_draws(ecpe, dense_mass):
 
 
 def our_draws(ecpe, engine):
-    draws = pc.fit(pc.LCDM(ecpe.qmatrix), ecpe.responses, engine).estimate.draws
-    return {name: value.unflatten(0, (CHAINS, -1)) for name, value in draws.items()}
+    estimate = pc.fit(pc.LCDM(ecpe.qmatrix), ecpe.responses, engine).estimate
+    return {name: value.unflatten(0, (estimate.chains, -1)) for name, value in estimate.draws.items()}
 
 
 def main():

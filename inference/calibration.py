@@ -18,7 +18,7 @@ import probcdm as pc
 
 SAMPLERS = {
     "gibbs": pc.inference.Gibbs(draws=250, r_hat=1.05, ess=100),
-    "nuts": pc.inference.NUTS(draws=100, max_draws=100, warmup=80, r_hat=1.1, ess=50),
+    "nuts": pc.inference.NUTS(4, 100, max_draws=100, warmup=80, r_hat=1.1, ess=50),
 }
 
 

@@ -84,10 +84,10 @@ class EMStep:
         return self.space.point(fitted_to(self.problem, self.problem.plausible_counts(n)))
 
 
-def log_density(problem: LatentClassProblem, values: Values, prior: bool = True) -> Tensor:
+def log_density(problem: LatentClassProblem, values: Values, prior: bool = True, rough: bool = False) -> Tensor:
     """(P,) the program's log-density. Its gradient is that of the expected log-likelihood (Fisher's identity)."""
     with torch.no_grad():
-        log_likelihood, counts = problem.expect(values)
+        log_likelihood, counts = problem.expect(values, rough)
     pairs = zip(problem.parts, counts, strict=True)
     expected = sum(part.expected_log_likelihood(values, own) for part, own in pairs if part.priors)
     assert isinstance(expected, Tensor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from probcdm.inference.target import Gaussian, Target
 from probcdm.inference.trajectory import chain
 
 WINDOWS = [0.1, 0.2, 0.45, 0.25]  # shares of the warm-up; the metric is renewed after each but the last
+ROUGH_STUDENTS = 10_000  # up to here, single precision errs by a few thousandths in the log-density
 MAX_PARAMETERS = 20_000
 MAX_DIVERGING = 0.002  # share of the draws
 
@@ -28,7 +30,7 @@ class NUTS:
     Parameters
     ----------
     chains : int, optional
-        By default four; or two for a program without an E-step, whose gradients cannot share a batch.
+        By default twelve; or two for a program without an E-step, whose gradients cannot share a batch.
     draws : int
         Of each chain, at first.
     max_draws : int, optional
@@ -45,9 +47,9 @@ class NUTS:
     """
 
     chains: int | None = None
-    draws: int = 1000
+    draws: int = 400
     max_draws: int | None = None
-    warmup: int = 300
+    warmup: int = 150
     target_accept: float = 0.8
     max_depth: int = 8
     r_hat: float = 1.01
@@ -90,7 +92,7 @@ class NUTS:
         stats = {name: torch.cat([own[name] for _, own in runs], 1).flatten() for name in runs[0][1]}
         diverged = int(stats["diverging"].sum())
         calm = diverged <= MAX_DIVERGING * len(stats["diverging"])
-        advice = f"{mixing}. Raise draws and warmup, as in engine=probcdm.inference.NUTS(draws=4000, warmup=1000)."
+        advice = f"{mixing}. Raise draws and warmup, as in engine=probcdm.inference.NUTS(draws=2000, warmup=1000)."
         if not calm:
             advice = f"{diverged} transitions diverged. Use engine=probcdm.inference.NUTS(target_accept=0.95)."
         return Estimate(
@@ -107,11 +109,12 @@ class _Chains:
     """Chains that move in the standard coordinates of a normal fitted to the posterior."""
 
     def __init__(self, settings: NUTS, target: Target, bar: Any) -> None:
-        self.settings, self.target, self.bar = settings, target, bar
+        self.settings, self.bar = settings, bar
+        self.density = partial(target, rough=target.batched and target.problem.n_students <= ROUGH_STUDENTS)
         self.metric = target.laplace(settings.start)
         self.random = np.random.default_rng(int(torch.randint(2**62, (), device=self.metric.mean.device)))
         self.positions = 0.5 * self.random.standard_normal(
-            (settings.chains or (4 if target.batched else 2), target.space.size)
+            (settings.chains or (12 if target.batched else 2), target.space.size)
         )
         self.step_size = target.space.size**-0.25 / 2
 
@@ -126,7 +129,7 @@ class _Chains:
         with np.errstate(all="ignore"):  # a divergence overflows
             while asked:
                 z = self.metric.place(self._tensor(np.stack(list(asked.values()))))
-                value, gradient = value_and_gradient(self.target, z)
+                value, gradient = value_and_gradient(self.density, z)
                 answers = zip(value.tolist(), self.metric.pull_back(gradient).double().cpu().numpy(), strict=True)
                 for c, answer in zip(list(asked), answers, strict=True):
                     try:

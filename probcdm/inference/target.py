@@ -49,10 +49,10 @@ class Target:
             self.priors = {name: site["fn"] for name, site in latent_sites(problem.program).items()}
         self.space = Unconstrained(self.priors)
 
-    def log_density(self, values: Values, prior: bool = True) -> Tensor:
+    def log_density(self, values: Values, prior: bool = True, rough: bool = False) -> Tensor:
         """(P,) on the declared scale."""
         if self.batched:
-            return log_density(self.problem, values, prior)
+            return log_density(self.problem, values, prior, rough)
         totals = []
         for own in zip(*values.values(), strict=True):
             sites = sample_sites(self.problem.program, dict(zip(values, own, strict=True)))
@@ -60,10 +60,10 @@ class Target:
             totals.append(torch.stack([term.double() for term in terms]).sum())
         return torch.stack(totals)
 
-    def __call__(self, z: Tensor) -> Tensor:
-        """(P,) with the Jacobian."""
+    def __call__(self, z: Tensor, rough: bool = False) -> Tensor:
+        """(P,) with the Jacobian; ``rough`` allows an E-step in single precision."""
         values, volume = self.space.with_jacobian(z)
-        return (self.log_density(values) + volume).to(z.dtype)
+        return (self.log_density(values, True, rough) + volume).to(z.dtype)
 
     def start(self, given: Values | None = None) -> Tensor:
         """(1, D): these values, or else the mode where EM can find it, or else the priors' centres."""
