@@ -96,7 +96,7 @@ def main():
         for suffix, students in (("", given.students), (" at 10x", 10 * given.students)):
             for name, work in cases(students, seed, folder):
                 if given.only in name:
-                    seconds, megabytes, _ = measure(work, 5, 0.6 if suffix else 2)
+                    seconds, megabytes, _ = measure(work, 15)
                     rows.setdefault(name, {}).update({f"seconds{suffix}": seconds, f"MB{suffix}": round(megabytes)})
     table = pd.DataFrame(rows).T
     print(table.assign(growth=table["seconds at 10x"] / table["seconds"]).round(3).to_string())

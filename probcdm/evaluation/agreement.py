@@ -61,10 +61,12 @@ def doa(mastery: Any, responses: Any, q: Any, top: int | None = 10) -> float:
     chosen = np.argsort(-(np.diff(by_item.indptr) @ q.matrix), kind="stable")[:top]
     shares = []
     for k, column in zip(chosen, mastery_columns(table, q.attributes[chosen]).T, strict=True):
-        answers = by_item[:, q.matrix[:, k]].tocoo()
-        value = column[rows[answers.row]]
-        known = ~np.isnan(value)
-        if known.any():
-            wins, ties, pairs = ordered_pairs(answers.data[known] > 0, value[known], answers.col[known])
-            shares += [wins / (pairs - ties)] if pairs > ties else []
+        counts = np.zeros(3)
+        for j in np.flatnonzero(q.matrix[:, k]):
+            own = slice(*by_item.indptr[j : j + 2])
+            value = column[rows[by_item.indices[own]]]
+            known = ~np.isnan(value)
+            counts += ordered_pairs(by_item.data[own][known] > 0, value[known])
+        wins, losses, _ = counts
+        shares += [wins / (wins + losses)] if wins + losses else []
     return float(np.mean(shares)) if shares else np.nan

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -15,31 +13,24 @@ def _paired(outcomes: ArrayLike, probabilities: ArrayLike) -> tuple[np.ndarray, 
     y, p = np.asarray(outcomes, dtype=float), np.asarray(probabilities, dtype=float)
     if y.shape != p.shape:
         raise DataError(f"The outcomes have the shape {y.shape} and the probabilities {p.shape}. Give one for each.")
-    y, p = y[~np.isnan(y)], p[~np.isnan(y)]
-    if not len(y) or not np.isin(y, (0, 1)).all() or not ((p >= 0) & (p <= 1)).all():
+    missing = np.isnan(y)
+    y, p = (y[~missing], p[~missing]) if missing.any() else (y.ravel(), p.ravel())
+    if not len(y) or not ((y == 0) | (y == 1)).all() or not ((p >= 0) & (p <= 1)).all():
         raise DataError("Give outcomes of 0 or 1 first, and probabilities from 0 to 1 second.")
     return y, p
 
 
-def ordered_pairs(right: np.ndarray, value: np.ndarray, group: np.ndarray) -> tuple[Any, Any, Any]:
-    """Of pairs within a group with one right and one wrong: how many the right one wins, ties, and all."""
-    order = value.argsort()
-    order = order[group[order].argsort(kind="stable")]
-    right, value, group = right[order].astype(float), value[order], group[order]
-    fresh = np.append(True, group[1:] != group[:-1])
-    levels = np.flatnonzero(fresh | np.append(True, value[1:] != value[:-1]))
-    rights, wrongs = np.add.reduceat(right, levels), np.add.reduceat(1 - right, levels)
-    before = wrongs.cumsum() - wrongs
-    below = before - np.maximum.accumulate(before * fresh[levels])
-    starts = np.flatnonzero(fresh[levels])
-    return rights @ below, rights @ wrongs, np.add.reduceat(rights, starts) @ np.add.reduceat(wrongs, starts)
+def ordered_pairs(right: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Of pairs with one right and one wrong: in how many the right one has the higher value, the lower, and all."""
+    rights, wrongs = np.sort(value.compress(right)), np.sort(value.compress(~right))
+    return np.array([wrongs.searchsorted(rights).sum(), rights.searchsorted(wrongs).sum(), len(rights) * len(wrongs)])
 
 
 def auc(outcomes: ArrayLike, probabilities: ArrayLike) -> float:
     """The area under the ROC curve. A tie counts half; with only one kind of outcome it is NaN."""
     y, p = _paired(outcomes, probabilities)
-    wins, ties, pairs = ordered_pairs(y, p, np.zeros(len(y), dtype=np.int8))
-    return float((wins + ties / 2) / pairs) if pairs else np.nan
+    wins, losses, pairs = ordered_pairs(y == 1, p)
+    return float((pairs + wins - losses) / (2 * pairs)) if pairs else np.nan
 
 
 def accuracy(outcomes: ArrayLike, probabilities: ArrayLike) -> float:
