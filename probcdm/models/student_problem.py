@@ -116,7 +116,7 @@ class StudentProblem:
     def answer_logits(self, values: Values) -> Iterator[tuple[Tensor, Tensor]]:
         """For runs of students, their states and the logit of each of their answers, from one draw (1, ...)."""
         formulas = self.formulas
-        at_once = max(1, 2**19 // len(self.data.items))
+        at_once = max(128, 2**16 // len(self.data.items))
         for rows in torch.arange(self.n_students, device=self.device).split(at_once):
             own = {k: v[0, rows] if k in formulas.student_priors else v[0] for k, v in values.items()}
             (student, at), state = self._answers(rows), formulas.state(own)
