@@ -57,9 +57,10 @@ def beside(ours, published):
     return pd.DataFrame(ours).T.join(theirs)
 
 
-def bars(table, path, **options):
+def bars(table, path, sharey=False, **options):
     figure = Figure(figsize=(11, 4.5), layout="constrained")
-    table.plot(ax=figure.subplots(1, table.shape[1]), subplots=True, legend=False, **({"kind": "barh"} | options))
+    axes = figure.subplots(1, table.shape[1], sharey=sharey)
+    table.plot(ax=axes, subplots=True, legend=False, **({"kind": "barh"} | options))
     figure.savefig(path)
 
 
