@@ -84,11 +84,15 @@ class EMStep:
         return self.space.point(fitted_to(self.problem, self.problem.plausible_counts(n)))
 
 
+def expected_log_likelihood(problem: LatentClassProblem, values: Values, counts: list[Tensor]) -> Tensor:
+    """(P,) over the parts that have parameters."""
+    pairs = zip(problem.parts, counts, strict=True)
+    return torch.stack([part.expected_log_likelihood(values, own) for part, own in pairs if part.priors]).sum(0)
+
+
 def log_density(problem: LatentClassProblem, values: Values, prior: bool = True, rough: bool = False) -> Tensor:
     """(P,) the program's log-density. Its gradient is that of the expected log-likelihood (Fisher's identity)."""
     with torch.no_grad():
         log_likelihood, counts = problem.expect(values, rough)
-    pairs = zip(problem.parts, counts, strict=True)
-    expected = sum(part.expected_log_likelihood(values, own) for part, own in pairs if part.priors)
-    assert isinstance(expected, Tensor)
+    expected = expected_log_likelihood(problem, values, counts)
     return log_likelihood + (expected - expected.detach()) + (log_prior(problem.priors, values) if prior else 0)

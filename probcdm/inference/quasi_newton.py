@@ -9,20 +9,15 @@ import torch
 from torch import Tensor
 
 from probcdm.inference import lbfgs
-from probcdm.inference.em_step import EMStep
-from probcdm.inference.protocols import Estimate, LatentClassProblem, Values, require
+from probcdm.inference.em_step import EMStep, expected_log_likelihood, log_density
+from probcdm.inference.protocols import Estimate, Values, require
 from probcdm.inference.runtime import progress_bar
-from probcdm.inference.space import Unconstrained, log_prior
+from probcdm.inference.space import Unconstrained
 
 EM_STEPS = 3  # taken first, since they are long where the start is poor
 INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
 PROBES = 8
 LONGEST = 8.0  # step of any coordinate, in standard errors
-
-
-def _expected(problem: LatentClassProblem, values: Values, counts: list[Tensor]) -> Tensor:
-    pairs = zip(problem.parts, counts, strict=True)
-    return torch.stack([part.expected_log_likelihood(values, own) for part, own in pairs if part.priors]).sum(0)
 
 
 @dataclass(frozen=True)
@@ -66,10 +61,7 @@ class QuasiNewton:
 
             def objective(u: Tensor) -> Tensor:
                 bar.update()
-                values = space.values(origin + unit * u)
-                log_likelihood, counts = problem.expect(values, True)
-                expected = _expected(problem, values, counts)  # it has the likelihood's gradient (Fisher's identity)
-                return log_likelihood + (expected - expected.detach()) + prior * log_prior(problem.priors, values)
+                return log_density(problem, space.values(origin + unit * u), prior, rough=True)
 
             tolerance = self.tolerance * space.size
             u, history, converged = lbfgs.maximise(objective, torch.zeros_like(origin), self.max_steps, tolerance)
@@ -88,5 +80,7 @@ class QuasiNewton:
         points = z.expand(PROBES, -1)
         signs = torch.randn_like(z[0, :1].expand(PROBES, problem.n_students)).sign()
         counts = problem.reweighted_counts(space.values(points), signs)
-        gradients = lbfgs.value_and_gradient(lambda z: _expected(problem, space.values(z), counts), points)[1]
+        gradients = lbfgs.value_and_gradient(
+            lambda z: expected_log_likelihood(problem, space.values(z), counts), points
+        )[1]
         return gradients.square().mean(0, keepdim=True)
