@@ -3,15 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from probcdm._version import __version__
 from probcdm.errors import ConvergenceWarning, DataError, DataWarning
-
-__version__ = "0.1.0"
 
 # Names load on first use, so that reading a file or asking for --help does not import torch.
 _HOMES = {
     "probcdm.data": ["Hierarchy", "QMatrix", "Responses", "read_hierarchy", "read_qmatrix", "read_responses"],
     "probcdm.models": ["LCDM", "Baseline", "HierCDF"],
-    "probcdm.result": ["Fit", "fit", "load", "simulate"],
+    "probcdm.result": ["Fit"],
+    "probcdm.fitting": ["fit", "load"],
+    "probcdm.simulation": ["simulate"],
     "probcdm.result.partitions": ["score_parts"],
     "probcdm.parallel": ["study"],
 }
@@ -33,10 +34,12 @@ if TYPE_CHECKING:
         read_qmatrix,
         read_responses,
     )
+    from probcdm.fitting import fit, load
     from probcdm.models import LCDM, Baseline, HierCDF
     from probcdm.parallel import study
-    from probcdm.result import Fit, fit, load, simulate
+    from probcdm.result import Fit
     from probcdm.result.partitions import score_parts
+    from probcdm.simulation import simulate
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 from probcdm.files import atomic
-from probcdm.inference.runtime import progress_bar
+from probcdm.runtime import progress_bar
 
 T = TypeVar("T")
 WORKER_START = 8.0  # seconds of work below which starting processes costs more than it saves

@@ -7,7 +7,22 @@ import sys
 import pytest
 from conftest import ROOT
 
-LAYERS = ["errors", "files", "data", "models", "inference", "parallel", "result", "evaluation", "reporting", "cli"]
+LAYERS = [
+    "errors",
+    "files",
+    "runtime",
+    "data",
+    "numerics",
+    "models",
+    "inference",
+    "parallel",
+    "result",
+    "fitting",
+    "simulation",
+    "evaluation",
+    "reporting",
+    "cli",
+]
 
 
 def imported(path):
@@ -21,7 +36,7 @@ def imported(path):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
     barred = set(LAYERS[LAYERS.index(layer) + 1 :]) | ({"models", "data"} if layer == "inference" else set())
-    files = [*ROOT.glob(f"probcdm/{layer}.py"), *ROOT.glob(f"probcdm/{layer}/*.py")]
+    files = [*ROOT.glob(f"probcdm/{layer}.py"), *ROOT.glob(f"probcdm/{layer}/**/*.py")]
     uses = {(path.name, name.split(".")[1]) for path in files for name in imported(path) if name.startswith("probcdm.")}
     assert files
     assert not {use for use in uses if use[1] in barred}

@@ -10,7 +10,7 @@ import pandas as pd
 import probcdm as pc
 from probcdm.data import Hierarchy, QMatrix, Responses
 from probcdm.data.labels import listed, matches, suggestion
-from probcdm.data.sources import open_table
+from probcdm.data.readers.sources import open_table
 
 
 def _given(args: Namespace, *names: str) -> dict[str, Any]:

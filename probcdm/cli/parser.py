@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from probcdm import __version__
+from probcdm._version import __version__
 
 # The options that only one model takes.
 MODEL_OPTIONS = {

@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from probcdm import __version__
+from probcdm._version import __version__
 from probcdm.data import Responses
 from probcdm.reporting.csv_files import write_csv, write_mastery
 from probcdm.reporting.diagnosis import Diagnosis

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from probcdm.data.answer_files import read_responses
 from probcdm.data.hierarchy import Hierarchy, read_hierarchy
 from probcdm.data.labels import listed, suggestion
 from probcdm.data.qmatrix import QMatrix, read_qmatrix
+from probcdm.data.readers.answer_files import read_responses
 from probcdm.data.responses import Responses
 from probcdm.errors import DataError, DataWarning
 

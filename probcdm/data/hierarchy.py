@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.labels import as_labels, distinct, listed, matches, suggestion
-from probcdm.data.sources import Source, open_table
-from probcdm.data.table import OTHER, RIGHT, Table
+from probcdm.data.readers.sources import Source, open_table
+from probcdm.data.readers.table import OTHER, RIGHT, Table
 from probcdm.errors import DataError
 
 PARENT_HEADERS = ["parent", "prerequisite", "prereq", "from", "source", "before"]

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.labels import as_labels, counted, distinct, listed, loosely
-from probcdm.data.sources import Source, open_table
-from probcdm.data.table import OTHER, RIGHT, WRONG, Column, Table
+from probcdm.data.readers.sources import Source, open_table
+from probcdm.data.readers.table import OTHER, RIGHT, WRONG, Column, Table
 from probcdm.errors import DataError, DataWarning
 
 ITEM_HEADERS = ["item", "itemid", "exerid", "exercise", "exerciseid", "question", "questionid", "problem"]

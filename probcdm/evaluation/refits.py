@@ -13,12 +13,12 @@ from probcdm.data import Responses
 from probcdm.errors import ConvergenceWarning
 from probcdm.evaluation.latent import success_table
 from probcdm.inference import EM
-from probcdm.inference.em_step import fitted_to
+from probcdm.inference.em.step import fitted_to
 from probcdm.inference.protocols import Values
-from probcdm.inference.runtime import isolated
+from probcdm.marginal.patterns import pattern_names
 from probcdm.models import LCDM
-from probcdm.models.patterns import pattern_names
 from probcdm.result import LCDMFit
+from probcdm.runtime import isolated
 
 SPREAD = 0.03  # of the students start evenly over all patterns: EM cannot leave a share of zero
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from probcdm.inference.em import EM
-from probcdm.inference.gibbs import Gibbs
-from probcdm.inference.map import MAP
-from probcdm.inference.nuts import NUTS
+from probcdm.inference.em.engine import EM
+from probcdm.inference.em.gibbs import Gibbs
+from probcdm.inference.em.pso import PSOEM
+from probcdm.inference.em.published import PublishedPSOEM
+from probcdm.inference.gradient.map import MAP
+from probcdm.inference.gradient.nuts import NUTS
+from probcdm.inference.gradient.quasi_newton import QuasiNewton
+from probcdm.inference.gradient.svi import SVI
 from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited
-from probcdm.inference.pso import PSOEM
-from probcdm.inference.published import PublishedPSOEM
-from probcdm.inference.quasi_newton import QuasiNewton
-from probcdm.inference.svi import SVI
 
 ENGINES: dict[str, Any] = {
     "em": EM,

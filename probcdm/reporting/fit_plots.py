@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import probcdm as pc
+from probcdm import evaluation
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import spread_over
 from probcdm.reporting.style import BLUE, GREY, LINES, axes, label
@@ -21,7 +21,7 @@ def hidden_answers(fit: Any) -> tuple[np.ndarray, np.ndarray]:
     """A fifth of some students' answers, and the chances that the fit gives them from the rest."""
     data = fit.data
     most = min(ANSWERS * len(data) // data.n_answers, CELLS // fit.model.qmatrix.shape[1])
-    shown, hidden = pc.evaluation.split_answers(data.take(spread_over(len(data), max(most, 20))), HIDDEN)
+    shown, hidden = evaluation.split_answers(data.take(spread_over(len(data), max(most, 20))), HIDDEN)
     if not hidden.n_answers or not shown.n_answers:
         raise DataError("There are too few answers to hide some of them. Pass held-out answers as test=.")
     return hidden.triples()[2], fit.predict(hidden, shown).to_numpy()
@@ -60,7 +60,7 @@ def plot_calibration(fit: Any, test: Any = None, *, bins: int = 10, ax: Any = No
     else:
         held = fit.responses(test)
         outcomes, chances = held.triples()[2], fit.predict(held).to_numpy()
-    return draw_calibration(axes(ax, 4.6, 4.4), pc.evaluation.calibration(outcomes, chances, bins))
+    return draw_calibration(axes(ax, 4.6, 4.4), evaluation.calibration(outcomes, chances, bins))
 
 
 def _least_mixed(fit: Any) -> tuple[str, np.ndarray]:

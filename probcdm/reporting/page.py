@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-import probcdm as pc
+from probcdm import evaluation
+from probcdm._version import __version__
 from probcdm.data.drawing import MAX_BOXES, svg
 from probcdm.errors import DataError
 from probcdm.files import atomic
@@ -79,7 +80,7 @@ def render(diagnosis: Diagnosis, title: str | None = None) -> str:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     templates.filters |= {"number": "{:,}".format, "percent": "{:.0%}".format}
     order = [attribute["index"] for attribute in attributes if attribute["assessed"]]
-    calibration = hidden and _picture(lambda ax: draw_calibration(ax, pc.evaluation.calibration(*hidden)))
+    calibration = hidden and _picture(lambda ax: draw_calibration(ax, evaluation.calibration(*hidden)))
     return templates.get_template("report.html").render(
         title=title or "Class report",
         d=d,
@@ -98,7 +99,7 @@ def render(diagnosis: Diagnosis, title: str | None = None) -> str:
         calibration=calibration,
         convergence=_picture(lambda ax: plot_convergence(fit, ax=ax)),
         payload=pack(d) | {"words": words, "order": order, "degrees": d.degrees},
-        version=pc.__version__,
+        version=__version__,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import probcdm as pc
+from probcdm import evaluation
 from probcdm.data import Responses
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
@@ -76,7 +76,7 @@ class Review:
     def _statistic(name: str, fit: Any) -> Any:
         """None where it does not apply."""
         try:
-            return None if fit is None else getattr(pc.evaluation, name)(fit)
+            return None if fit is None else getattr(evaluation, name)(fit)
         except DataError:
             return None
 
@@ -200,13 +200,13 @@ class Review:
         if self.hidden is None:
             return None
         outcomes, chances = self.hidden
-        table = pc.evaluation.calibration(outcomes, chances)
+        table = evaluation.calibration(outcomes, chances)
         p, n = table["predicted"], table["count"]
         # The squared gap of each bin, less what chance alone would give.
         excess = np.average((table["observed"] - p) ** 2 - 2 * p * (1 - p) / n, weights=n)
         answer = (
             f"{len(outcomes):,} answers were hidden and predicted from the rest: "
-            f"{pc.evaluation.accuracy(outcomes, chances):.0%} were called rightly, against "
+            f"{evaluation.accuracy(outcomes, chances):.0%} were called rightly, against "
             f"{max(outcomes.mean(), 1 - outcomes.mean()):.0%} for always making the same guess. "
         )
         if excess < 0.05**2:

@@ -14,14 +14,15 @@ import torch
 from scipy import sparse
 
 from probcdm.data import Responses, read_responses
-from probcdm.data.answer_files import STUDENT_HEADERS
 from probcdm.data.labels import listed, matches, positions, suggestion
 from probcdm.data.qmatrix import ITEM_HEADERS
-from probcdm.data.sources import open_table
+from probcdm.data.readers.answer_files import STUDENT_HEADERS
+from probcdm.data.readers.sources import open_table
 from probcdm.errors import DataError
 from probcdm.inference import Estimate
 from probcdm.inference.protocols import Values
 from probcdm.result.guidance import weakest_prerequisites
+from probcdm.result.io import storage
 
 
 class Summary(str):
@@ -263,9 +264,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with the answers, to one netCDF file. It appears whole or not at all."""
-        from probcdm.result.storage import save
-
-        save(self, path)
+        storage.write(storage.Saved(self.model, self.data, self.estimate, self.prior, self.seed), path)
 
     def to_arviz(self, *, predictive: bool = False, draws: int | None = None) -> Any:
         """The fit as the installed ArviZ takes it: ``InferenceData`` for 0.x, and a ``DataTree`` for 1.x.
@@ -279,7 +278,7 @@ class Fit:
             ``predictive``, and fewer where those would be very large. An LCDM's point estimate gives its
             Laplace approximation, which the attribute "approximation" says.
         """
-        from probcdm.result.posterior import to_arviz
+        from probcdm.result.io.arviz import to_arviz
 
         return to_arviz(self, predictive, draws)
 

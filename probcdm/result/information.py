@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from probcdm.inference.em_step import EMStep
+from probcdm.inference.em.step import EMStep
 from probcdm.inference.protocols import Values
-from probcdm.inference.runtime import isolated
 from probcdm.inference.space import Unconstrained, base_support, log_prior
+from probcdm.runtime import isolated
 
 MAX_PARAMETERS = 3000  # the information takes their square in memory, and their cube in time
 FLAT = 1e-13  # an eigenvalue below this share of the largest counts as zero

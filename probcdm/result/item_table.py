@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from probcdm.models.patterns import pattern_names
+from probcdm.marginal.patterns import pattern_names
 from probcdm.result.information import Covariance
 
 NEAR_END = 1e-4  # a probability this close to 0 or 1 is on a boundary

@@ -17,16 +17,16 @@ from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
 from probcdm.inference import EM, Engine
 from probcdm.inference.protocols import Values
-from probcdm.inference.runtime import isolated
 from probcdm.inference.space import Unconstrained
-from probcdm.models.mixture import Mixture
-from probcdm.models.patterns import pattern_names
+from probcdm.marginal.enumeration.mixture import Mixture
+from probcdm.marginal.patterns import pattern_names
 from probcdm.parallel import each
 from probcdm.result import guidance, information
 from probcdm.result.base import Fit
 from probcdm.result.item_table import free_terms, item_table
 from probcdm.result.pattern_posterior import PatternPosterior
 from probcdm.result.site_labels import lcdm_labels
+from probcdm.runtime import isolated
 
 MAX_TABLE = 2**27  # cells of a table of students by patterns
 

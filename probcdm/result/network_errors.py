@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from probcdm.inference.protocols import Values
-from probcdm.models.evidence import Evidence
-from probcdm.models.mixture import FLOOR
-from probcdm.models.network_problem import NetworkProblem
+from probcdm.marginal.enumeration.mixture import FLOOR
+from probcdm.marginal.enumeration.rows import Evidence
+from probcdm.models.lcdm.network_problem import NetworkProblem
 from probcdm.result import information
 from probcdm.result.network_posterior import NetworkPosterior
 

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from probcdm.data import Responses
 from probcdm.inference import Engine
+from probcdm.inference.gradient.quasi_newton import QuasiNewton
 from probcdm.inference.protocols import Values
-from probcdm.inference.quasi_newton import QuasiNewton
-from probcdm.models.patterns import pattern_names
+from probcdm.marginal.patterns import pattern_names
 from probcdm.result import network_errors
 from probcdm.result.base import Fit
 from probcdm.result.information import Covariance
+from probcdm.result.io.pgmpy import to_pgmpy
 from probcdm.result.lcdm_fit import LCDMFit
-from probcdm.result.network_export import to_pgmpy
 from probcdm.result.network_posterior import NetworkPosterior
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from probcdm.data import Responses
-from probcdm.models.elimination import Batch, Pass, Tables, budget
-from probcdm.models.network_problem import NetworkProblem
+from probcdm.marginal.elimination.passes import Batch, Pass, Tables, budget
+from probcdm.models.lcdm.network_problem import NetworkProblem
 from probcdm.result.pattern_posterior import MAX_WORK, MIN_DRAWS, cohorts_of
 
 CACHE_STUDENTS = 2**11  # longer runs are slower on a CPU

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from probcdm.data import Responses
 from probcdm.data.labels import as_labels, positions
-from probcdm.models.evidence import Evidence
-from probcdm.models.mixture import Mixture, factor_table
+from probcdm.marginal.enumeration.mixture import Mixture, factor_table
+from probcdm.marginal.enumeration.rows import Evidence
 
 MAX_WORK = 3e8  # draws times students times classes; beyond it the draws are thinned evenly
 MIN_DRAWS = 50

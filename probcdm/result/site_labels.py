@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from probcdm.models.linear import effects
-from probcdm.models.patterns import pattern_names
-from probcdm.models.rules import effect_name
+from probcdm.marginal.patterns import pattern_names
+from probcdm.models.lcdm.items.linear import effects
+from probcdm.models.lcdm.items.rules import effect_name
 
 Labels = dict[str, dict[str, Any]]
 

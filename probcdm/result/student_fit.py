@@ -14,11 +14,11 @@ from torch import Tensor
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
+from probcdm.inference.per_student.students import score_students
 from probcdm.inference.protocols import Values
-from probcdm.inference.runtime import isolated
-from probcdm.inference.students import score_students
-from probcdm.models.student_problem import StudentProblem
+from probcdm.models.hiercdf.problem import StudentProblem
 from probcdm.result.base import Fit
+from probcdm.runtime import isolated
 
 DRAWS = 32  # of a student's normals, for a mean
 CELLS = 2**19  # attributes times columns of one pass

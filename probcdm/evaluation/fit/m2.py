@@ -1,0 +1,199 @@
+"""The limited-information test M2 of the model as a whole."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import chdtr, chdtrc, chdtri, chndtrinc
+from torch import Tensor
+
+from probcdm.errors import DataError
+from probcdm.evaluation.fit.pairs import pair_tables
+from probcdm.evaluation.latent import listed_fit, squared_weights, success_table
+from probcdm.evaluation.significance import check_share, chi_square
+from probcdm.inference.space import Unconstrained
+from probcdm.marginal.patterns import distinct_rows
+from probcdm.result import Fit, LCDMFit
+from probcdm.result.information import MAX_PARAMETERS, Tangents
+
+MAX_MOMENTS = 10_000  # 140 items; their covariance takes the square in memory, and the cube in time
+MAX_WORK = 1e13  # moments squared, times the classes and sets of answered items
+BLOCK = 2**22  # cells of a table with a column for each moment
+INSTEAD = "item_pairs, srmsr and item_fit still apply."
+
+
+@dataclass(frozen=True)
+class ModelFit:
+    """M2 with its degrees of freedom and p-value, the RMSEA that follows from it, and the SRMSR."""
+
+    m2: float
+    df: int
+    p_value: float
+    rmsea: float
+    rmsea_interval: tuple[float, float]
+    srmsr: float
+
+
+class _Moments:
+    """Products of two centred answers. A single item is paired with a last, constant item that is always 1.
+
+    Each moment is summed over the students who answered its items, so the covariance of two moments is one
+    student's covariance times the number who answered the items of both.
+    """
+
+    def __init__(self, fit: LCDMFit, first: np.ndarray, second: np.ndarray) -> None:
+        self.fit, success = fit, success_table(fit)
+        self.a, self.b = (torch.as_tensor(side, device=fit.device) for side in (first, second))
+        self.centre = fit.problem.overall(fit.mixture.shares[0]) @ success
+        self.mean = torch.nn.functional.pad(success - self.centre, (0, 1), value=1)  # (classes, items + 1)
+        self.variance = torch.nn.functional.pad(success * (1 - success), (0, 1))
+        self.at_once = max(1, BLOCK // len(first))
+        self.of_item = []  # the moments that have each item, and its partner in each
+        for j in range(success.shape[1]):
+            (own,) = ((self.a == j) | (self.b == j)).nonzero(as_tuple=True)
+            self.of_item.append((own, self.a[own] + self.b[own] - j))
+
+    def products(self, table: Tensor) -> Tensor:
+        return table[:, self.a] * table[:, self.b]
+
+    def totals(self, table: Tensor, weight: Tensor) -> Tensor:
+        """The weighted sum of ``products(table)``."""
+        return ((table.T * weight) @ table)[self.a, self.b]
+
+    def covariance(self, shares: Tensor, expected: Tensor) -> Tensor:
+        """For one student: the part between classes, and then the part within them."""
+        total = self.totals(self.variance, shares).diag()
+        for mean, share in zip(self.mean.split(self.at_once), shares.split(self.at_once), strict=True):
+            gap = self.products(mean) - expected
+            total.addmm_(gap.T * share, gap)
+        for j, (own, partner) in enumerate(self.of_item):
+            mean = self.mean[:, partner]
+            total[own[:, None], own] += (mean.T * (shares * self.variance[:, j])) @ mean
+        return total
+
+    def slopes(self, shares: Tensor, by_success: Tensor, by_share: Tensor) -> Tensor:
+        """(moments, d): how one student's expected moments move with each parameter."""
+        by_group = shares.new_zeros(len(by_success), len(self.a))
+        for j, (own, partner) in enumerate(self.of_item):
+            weighted = shares[:, None] * self.mean[:, partner]
+            by_group[:, own] += weighted.new_zeros(len(by_group), len(own)).index_add_(
+                0, self.fit.mixture.member[:, j], weighted
+            )
+        total = by_group.T @ by_success
+        for mean, moved in zip(self.mean.split(self.at_once), by_share.split(self.at_once), strict=True):
+            total.addmm_(self.products(mean).T, moved)
+        return total
+
+    def overlap(self, forms: Tensor, squares: Tensor) -> Tensor:
+        """The sum of squared weights of the students who answered the items of two moments."""
+        if len(forms) == 1 and forms.all():
+            return squares[0]
+        total = squares.new_zeros(len(self.a), len(self.a))
+        for some, weight in zip(forms.split(self.at_once), squares.split(self.at_once), strict=True):
+            seen = self.products(some).double()
+            total.addmm_(seen.T * weight, seen)
+        return total
+
+    def cohort(self, cohort: int, by_success: Tensor, by_share: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One cohort's summed residuals, their covariance, and their slopes."""
+        fit, evidence, shares = self.fit, self.fit.problem.evidence, self.fit.mixture.shares[0, cohort]
+        inside = evidence.cohort == cohort
+        marks = torch.as_tensor(evidence.marks[inside.cpu().numpy()].toarray(), device=fit.device)
+        marks = torch.nn.functional.pad(marks, (0, 1), value=1)
+        weights, squares = evidence.weight[inside], squared_weights(fit) * inside
+        centre = torch.nn.functional.pad(self.centre, (0, 1))
+        observed, students = (shares.new_zeros(len(self.a)) for _ in range(2))
+        for some, weight in zip(marks.split(2**14), weights.split(2**14), strict=True):
+            seen = (some != 0).double()
+            observed += self.totals(((some > 0).double() - centre) * seen, weight)
+            students += self.totals(seen, weight)
+        expected, spread = self.totals(self.mean, shares), shares
+        if fit.data.weights is not None:  # heavy students may come from some classes more than others
+            spread = torch.cat([squares[run] @ own for run, _, own in fit.mixture.posteriors(evidence)]).sum(0)
+            spread = spread / spread.sum().clamp(min=1e-300)
+        first, form = (torch.as_tensor(x, device=fit.device) for x in distinct_rows((marks != 0).cpu().numpy()))
+        if (len(first) + len(shares)) * len(self.a) ** 2 * evidence.n_cohorts > MAX_WORK:
+            raise DataError(
+                f"M2 on {len(self.a):,} moments, {len(shares):,} classes and {len(first):,} sets of answered items "
+                f"would take too long. Use a sample of the students or fewer items; {INSTEAD}"
+            )
+        overlap = self.overlap(marks[first] != 0, form.bincount(squares[inside]))
+        slopes = students[:, None] * self.slopes(shares, by_success, by_share)
+        return observed - students * expected, self.covariance(spread, expected).mul_(overlap), slopes
+
+
+def _statistic(fit: LCDMFit, moments: _Moments) -> tuple[float, int]:
+    """The squared length of the whitened residuals that no change of the parameters could remove."""
+    _, n_cohorts, n_classes = fit.mixture.shares.shape
+    sizes = [fit.mixture.success.shape[1]] + [n_classes] * n_cohorts
+    by_success, *by_share = Tangents(fit.problem, fit.point).jacobian().split(sizes)
+    residual, covariance, slopes = totals = moments.cohort(0, by_success, by_share[0])
+    for k in range(1, n_cohorts):
+        for total, own in zip(totals, moments.cohort(k, by_success, by_share[k]), strict=True):
+            total += own
+    covariance.diagonal().mul_(1 + 1e-10)
+    root = torch.linalg.cholesky(covariance)
+    white = torch.linalg.solve_triangular(root, torch.cat([residual[:, None], slopes], 1), upper=False)
+    residual, slopes = white[:, 0], white[:, 1:]
+    lengths = slopes.norm(dim=0)
+    axes, heights, _ = torch.linalg.svd(slopes / lengths.clamp(min=1e-8 * float(lengths.max())), full_matrices=False)
+    axes = axes[:, heights > 1e-7 * heights[0]]
+    return float((residual - axes @ (residual @ axes)).square().sum()), len(residual) - axes.shape[1]
+
+
+def _no_freedom(n_moments: int, n_parameters: int) -> DataError:
+    return DataError(
+        f"M2 has no degrees of freedom: the model has {n_parameters:,} parameters, and the items and their pairs "
+        f"give only {n_moments:,} proportions to test it on. Use a simpler rule or structure, or more items; {INSTEAD}"
+    )
+
+
+def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
+    """Test the model on the proportions right of all items and pairs of items, at the maximum of the likelihood.
+
+    Answers may be missing by design or by chance, but not because of the student's other answers. Items that
+    everyone answered alike, and pairs that fewer than 20 students answered, are left out.
+
+    Parameters
+    ----------
+    fit : LCDMFit
+    confidence : float
+        Of the RMSEA's interval.
+
+    Returns
+    -------
+    ModelFit
+
+    Raises
+    ------
+    DataError
+        If M2 has no degrees of freedom, or there are over 10,000 moments or 3,000 parameters.
+    """
+    check_share(confidence, "confidence")
+    fit = listed_fit(fit, "model_fit")
+    pairs = pair_tables(fit)
+    singles, size = np.flatnonzero(pairs.varied), Unconstrained(fit.problem.priors).size
+    first, second = np.r_[singles, pairs.first], np.r_[np.full(len(singles), len(pairs.varied)), pairs.second]
+    if size >= len(first) and fit.n_parameters >= len(first):
+        raise _no_freedom(len(first), fit.n_parameters)
+    if len(first) > MAX_MOMENTS or size > MAX_PARAMETERS:
+        raise DataError(
+            f"M2 is limited to {MAX_MOMENTS:,} items and pairs of items and {MAX_PARAMETERS:,} parameters; this fit "
+            f"has {len(first):,} and {size:,}. Use fewer items or a simpler structure; {INSTEAD}"
+        )
+    best = fit.maximum
+    m2, df = _statistic(best, _Moments(best, first, second))
+    if df < 1:
+        raise _no_freedom(len(first), size)
+    if len(first) - df < size and (usual := len(first) - fit.n_parameters) < df:
+        # Pairs of items do not show every parameter. Restate M2 on the usual df, with the same p-value.
+        p = chdtrc(df, m2)
+        m2, df = float(chdtri(usual, p)) if p > 1e-300 else m2 * usual / df, usual
+    scale = df * pairs.students.mean()
+    tails = (1 + confidence) / 2, (1 - confidence) / 2
+    low, high = (math.sqrt(chndtrinc(m2, df, tail) / scale) if chdtr(df, m2) > tail else 0.0 for tail in tails)
+    srmsr = (pairs if best is fit else pair_tables(best)).srmsr
+    return ModelFit(m2, df, float(chi_square(m2, df)), math.sqrt(max(m2 - df, 0) / scale), (low, high), srmsr)

@@ -1,0 +1,72 @@
+"""Posterior predictive checks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from probcdm.result import Fit
+from probcdm.result.io.arviz import one_by_one
+from probcdm.runtime import isolated, progress_bar
+
+MIN_STUDENTS = 20  # who answered both items of a pair
+
+
+@dataclass(frozen=True)
+class PredictiveCheck:
+    """Observed statistics beside their replicates: the mean, a 95% band, and the share that lie above.
+
+    A ``p_value`` near 0 or 1 marks misfit. ``totals`` counts students by total score, and ``pairs`` has the
+    log odds ratio of each pair of items that at least 20 students answered.
+    """
+
+    totals: pd.DataFrame
+    pairs: pd.DataFrame
+
+
+def _table(observed: np.ndarray, replicates: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    low, high = np.quantile(replicates, [0.025, 0.975], axis=0)
+    p = ((replicates > observed) + (replicates == observed) / 2).mean(axis=0)
+    columns = {"observed": observed, "mean": replicates.mean(axis=0), "low": low, "high": high, "p_value": p}
+    return pd.DataFrame(columns, index)
+
+
+def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveCheck:
+    """Compare the answers with answers replicated from the posterior, with the same ones missing.
+
+    An LCDM's point estimate is replicated from its Laplace approximation. Weights are not used.
+    """
+    marks, items = fit.data.marks, fit.data.items
+    dense = marks.nnz > 0.1 * np.prod(marks.shape)
+
+    def ones(where: np.ndarray) -> np.ndarray:
+        table = sparse.csr_array((where.astype(np.float32), marks.indices, marks.indptr), marks.shape)
+        return table.toarray() if dense else table
+
+    seen = ones(marks.data != 0)
+    both = seen.T @ seen
+    a, b = sparse.triu(both >= MIN_STUDENTS, 1, "csr").nonzero()
+    together, most = both[a, b], np.diff(marks.indptr).max()
+
+    def statistics(right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = ones(right)
+        agree, one = (scores.T @ scores)[a, b], scores.T @ seen
+        first, second = one[a, b] - agree, one[b, a] - agree
+        cells = np.log(np.array([agree, together - agree - first - second, first, second], dtype=float) + 0.5)
+        return np.bincount(scores.sum(axis=1).astype(int), minlength=most + 1), np.array([1, 1, -1, -1]) @ cells
+
+    replicates = []
+    with isolated(seed, fit.device), torch.no_grad(), progress_bar("Replicates", draws) as bar:
+        for values in one_by_one(fit, draws):
+            replicates.append(statistics(fit.problem.simulate(values)[0]))
+            bar.update()
+    totals, odds = map(np.array, zip(*replicates, strict=True))
+    observed = statistics(marks.data > 0)
+    return PredictiveCheck(
+        _table(observed[0], totals, pd.RangeIndex(most + 1, name="total")),
+        _table(observed[1], odds, pd.MultiIndex.from_arrays([items[a], items[b]], names=["item", "other"])),
+    )

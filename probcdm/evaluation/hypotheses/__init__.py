@@ -1,0 +1,1 @@
+"""Tests of nested models, simpler rules and fair items."""

@@ -1,0 +1,144 @@
+"""Scores beside their baselines, and fits beside each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probcdm import fitting
+from probcdm.data import Responses, read_responses
+from probcdm.data.labels import positions
+from probcdm.errors import DataError
+from probcdm.evaluation.scores.agreement import doa
+from probcdm.evaluation.scores.ordering import passing_ratio, spearman
+from probcdm.evaluation.scores.prediction import SCORES, log_loss
+from probcdm.evaluation.scores.splits import answer_places
+from probcdm.models import Baseline, Model
+from probcdm.parallel import each
+from probcdm.result import Fit, LCDMFit
+
+
+def _shares_right(data: Responses, needs: np.ndarray | None = None) -> np.ndarray:
+    """Of each item, or each attribute of ``needs``. One with no answers gets the overall share."""
+    _, item, score = data.triples()
+    right, seen = (np.bincount(item, weight, len(data.items)) for weight in (score, None))
+    if needs is not None:
+        right, seen = right @ needs, seen @ needs
+    return np.where(seen > 0, right / np.maximum(seen, 1), score.mean())
+
+
+def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool = True) -> pd.DataFrame:
+    """How well a fit predicts held-out answers of its students, beside two baselines.
+
+    Parameters
+    ----------
+    fit : Fit
+    test : Responses, or anything that ``read_responses`` takes
+    new : Responses, or anything that ``read_responses`` takes, optional
+        For students who were not fitted: their other answers, to judge them by.
+    baselines : bool
+        Add rows for each item's mean score and for a 2PL IRT model, both fitted to the same answers.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Columns auc, accuracy, f1, rmse, log_loss and calibration_error.
+    """
+    held = fit.responses(test)
+    pairs = held.to_long()
+    new = None if new is None else fit.responses(new)
+    if new is None and (positions(held.students, fit.data.students) < 0).all():
+        raise DataError(
+            "None of these students was fitted, so some of their answers are needed to predict the others: "
+            "known, hidden = split_answers(test), then prediction_scores(fit, hidden, new=known)."
+        )
+    predictions = {"model": fit.predict(pairs, new)}
+    if baselines:
+        plain = Responses(fit.data.students, fit.data.items, fit.data.marks)
+        predictions["item means"] = _shares_right(plain)[held.marks.indices]
+        predictions["2PL"] = fitting.fit(Baseline(fit.model.qmatrix), plain, device=fit.device).predict(pairs, new)
+    rows = {row: {name: score(pairs["score"], p) for name, score in SCORES.items()} for row, p in predictions.items()}
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def diagnosis_scores(fit: Fit, test: Any, hierarchy: Any = None, *, top: int = 10) -> pd.DataFrame:
+    """DOA on held-out answers, and Spearman and the passing ratio, beside a student-blind baseline.
+
+    The baseline gives every student the same mastery: each attribute's share of right answers. Its DOA is
+    that of chance. ``hierarchy`` is by default the model's; without edges, only DOA is given.
+    """
+    q, mastery = fit.model.qmatrix, fit.mastery()
+    hierarchy = fit.model.hierarchy if hierarchy is None else hierarchy
+    table = pd.DataFrame({"doa": [doa(mastery, fit.responses(test), q, top), 0.5]}, ["model", "student-blind"])
+    if getattr(hierarchy, "edges", True):
+        blind = pd.DataFrame([_shares_right(fit.data, q.matrix)], columns=q.attributes)
+        for score in (spearman, passing_ratio):
+            table[score.__name__] = [score(mastery, hierarchy), score(blind, hierarchy)]
+    return table
+
+
+def _fold(model: Model, data: Responses, places: np.ndarray, options: dict[str, Any], fold: int) -> pd.DataFrame:
+    fit = fitting.fit(model, data.keep_answers(places != fold), **options)
+    return prediction_scores(fit, data.keep_answers(places == fold))
+
+
+def cross_validate(
+    model: Model, responses: Any, folds: int = 5, seed: int = 0, *, jobs: int | None = None, **options: Any
+) -> pd.DataFrame:
+    """:func:`prediction_scores` for each fold of every student's answers. ``options`` go to ``fit``."""
+    if folds < 2:
+        raise DataError(f"folds must be at least 2, not {folds!r}.")
+    design = {name: options.pop(name) for name in ("extra", "weights", "groups") if name in options}
+    data = read_responses(responses, **design).aligned(model.qmatrix.items)
+    run = partial(_fold, model, data, (answer_places(data, seed) * folds).astype(int), options | {"seed": seed})
+    return pd.concat(dict(enumerate(each(run, range(folds), jobs, "Folds"))), names=["fold", "predictor"])
+
+
+def same_answers(a: Responses, b: Responses) -> bool:
+    rows, columns = positions(a.students, b.students), positions(a.items, b.items)
+    if a.shape != b.shape or (rows < 0).any() or (columns < 0).any():
+        return False
+    return (a.marks != b.marks[rows][:, columns]).nnz == 0
+
+
+def compare(fits: Mapping[str, Fit] | Sequence[Fit], test: Any = None) -> pd.DataFrame:
+    """One table of fits to the same answers, with each criterion that applies.
+
+    Parameters
+    ----------
+    fits : mapping from names to fits, or a sequence of fits
+    test : Responses, or anything that ``read_responses`` takes, optional
+        Held-out answers of the same students.
+
+    Returns
+    -------
+    pandas.DataFrame
+        For an LCDM, the maximum log-likelihood, parameters, aic and bic; for an unweighted LCDM with
+        posterior draws, also elpd_loo (higher is better) and its se, leaving out one student at a time; for
+        every fit, the held-out log_loss.
+    """
+    named = dict(fits) if isinstance(fits, Mapping) else {f"{n}: {fit.model!r}": fit for n, fit in enumerate(fits, 1)}
+    rows: dict[str, dict[str, Any]] = {}
+    for name, fit in named.items():
+        if not same_answers(fit.data, next(iter(named.values())).data):
+            raise DataError(f"The fit {name!r} was made on other answers than the first. Fit all to the same.")
+        row = rows[name] = {"engine": fit.estimate.method}
+        if isinstance(fit, LCDMFit):
+            row |= {"log_likelihood": fit.maximum.log_likelihood, "parameters": fit.n_parameters}
+            row |= {"aic": fit.aic, "bic": fit.bic}
+            if fit.n_draws > 1 and fit.data.weights is None:
+                import arviz
+
+                loo = arviz.loo(fit.to_arviz(), pointwise=False)
+                row |= {
+                    "elpd_loo": float(loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo),
+                    "se": float(loo.se),
+                }
+        if test is not None:
+            pairs = fit.responses(test).to_long()
+            row["log_loss"] = log_loss(pairs["score"], fit.predict(pairs))
+    return pd.DataFrame(list(rows.values()), list(rows))

@@ -1,0 +1,1 @@
+"""Whether the Q-matrix and the hierarchy are right."""

@@ -1,0 +1,173 @@
+"""Whether the answers agree with the Q-matrix, and a better one if not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from probcdm.errors import DataError
+from probcdm.evaluation.fit.items import NEAR_END
+from probcdm.evaluation.latent import class_counts, listed_fit, squared_weights
+from probcdm.evaluation.significance import check_share, chi_square, complement, wald
+from probcdm.marginal.patterns import pattern_names
+from probcdm.result import Fit, LCDMFit
+
+MAX_ATTRIBUTES = 15  # the work for an item is 3 to this power
+MAX_CELLS = 2**26  # of the table of distinct rows by classes
+MAX_NEEDED = 8  # attributes that the stepwise search gives one item
+
+
+@dataclass(frozen=True)
+class QValidation:
+    """A suggested Q-matrix. It is a proposal for whoever knows the items to judge.
+
+    Attributes
+    ----------
+    suggested : pandas.DataFrame
+        The 0/1 table, which ``LCDM`` takes.
+    changes : pandas.DataFrame
+        For each item that changed: the attributes to add and to remove, and the PVAF before and after.
+    pvaf : pandas.DataFrame
+        Items by candidate rows such as "101": the proportion of variance accounted for.
+    """
+
+    suggested: pd.DataFrame
+    changes: pd.DataFrame
+    pvaf: pd.DataFrame
+
+
+def _class_parts(fit: LCDMFit) -> Tensor:
+    """(patterns,) each pattern's part of its class."""
+    shares = fit.problem.overall(fit.probabilities[1][0])
+    return shares / fit.problem.class_of.bincount(shares)[fit.problem.class_of].clamp(min=1e-300)
+
+
+def _pvaf(counts: Tensor, codes: Tensor, n_attributes: int) -> np.ndarray:
+    """(items, 2^K), from right answers and answers (2, items, patterns). Sets of attributes are binary numbers."""
+    pieces = []
+    for some in counts.split(max(1, 2**20 // 3**n_attributes), 1):
+        right, seen = some
+        centred = torch.stack([right - seen * right.sum(1, True) / seen.sum(1, True).clamp(min=1e-300), seen])
+        cube = some.new_zeros(2, len(right), 2**n_attributes).index_add_(2, codes, centred)
+        for k in range(n_attributes):  # each attribute gains a third state, "either"
+            cube = cube.view(2 * len(right), 3**k, 2, -1)
+            cube = torch.cat([cube.sum(2, keepdim=True), cube], 2)
+        gap, size = cube.view(2, len(right), -1)
+        between = gap.square_() / size.clamp(min=1e-300)
+        for k in range(n_attributes):  # an attribute is ignored, or else its two states add up
+            either, lacks, has = between.view(len(right), 2**k, 3, -1).unbind(2)
+            between = torch.stack([either, lacks + has], 2)
+        between = between.view(len(right), -1)
+        pieces.append(between / between[:, -1:].where(between[:, -1:] > 1e-9, torch.nan))
+    return torch.cat(pieces).cpu().numpy()
+
+
+class _Stepwise:
+    """Forward selection with removal (Ma and de la Torre, 2020), with the posteriors held as they are."""
+
+    def __init__(self, fit: LCDMFit, counts: Tensor, codes: Tensor, alpha: float) -> None:
+        self.evidence, self.class_of = fit.problem.evidence, fit.problem.class_of
+        if len(self.evidence) * len(fit.problem.factors) > MAX_CELLS:
+            raise DataError("There are too many students and patterns for the stepwise search. Use method='pvaf'.")
+        self.posterior = torch.cat([own[0] for _, _, own in fit.mixture.posteriors(self.evidence)])
+        self.marks, self.parts, self.squares = self.evidence.marks.tocsc(), _class_parts(fit), squared_weights(fit)
+        self.counts, self.codes, self.alpha = counts, codes, alpha
+        self.bits = [1 << k for k in range(fit.model.qmatrix.shape[1])]
+
+    def _estimate(self, item: int, needs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The groups that these attributes make, their success rates, and a root of the rates' covariance."""
+        names, group = (self.codes & needs).unique(return_inverse=True)
+        right, seen = (group.bincount(own) for own in self.counts[:, item])
+        inside = right.new_zeros(self.posterior.shape[1], len(names))
+        inside.index_put_((self.class_of, group), self.parts, accumulate=True)
+        held, own = seen >= 1, slice(*self.marks.indptr[item : item + 2])
+        p = (right / seen)[held].clamp(NEAR_END, 1 - NEAR_END)
+        rows, marks = (torch.as_tensor(x[own], device=p.device) for x in (self.marks.indices, self.marks.data))
+        scores = (self.posterior @ inside[:, held])[rows] * torch.where(marks[:, None] > 0, 1 / p, 1 / (p - 1))
+        information = (scores.T * self.evidence.weight[rows]) @ scores + 1e-6 * torch.ones_like(p).diag()
+        heights, axes = torch.linalg.eigh((scores.T * self.squares[rows]) @ scores + 1e-6 * torch.ones_like(p).diag())
+        root = torch.linalg.solve(information, axes * heights.clamp(min=0).sqrt())
+        return names[held].cpu().numpy(), p.cpu().numpy(), root.cpu().numpy()
+
+    def search(self, item: int, pvaf: np.ndarray, enough: float) -> int:
+        estimate = cache(lambda needs: self._estimate(item, needs))
+
+        def matters(bit: int, needs: int) -> bool:
+            names, p, root = estimate(needs)
+            if len(names) < 2:
+                return False
+            contrasts = complement(((names & ~bit)[:, None] == np.unique(names & ~bit)).astype(float))
+            return bool(chi_square(*wald(contrasts @ p, contrasts @ root)) < self.alpha)
+
+        needs, visited = max(self.bits, key=lambda bit: pvaf[bit]), set()
+        while pvaf[needs] < enough and needs not in visited and needs.bit_count() < MAX_NEEDED:
+            visited.add(needs)
+            ranked = sorted((-pvaf[needs | bit], bit) for bit in self.bits if not needs & bit)
+            added = next((bit for _, bit in ranked if matters(bit, needs | bit)), 0)
+            if not added:
+                break
+            needs = added + sum(bit for bit in self.bits if needs & bit and matters(bit, needs | added))
+        return needs
+
+
+def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95, alpha: float = 0.05) -> QValidation:
+    """Suggest, for each item, the fewest attributes that explain how its success rate varies between patterns.
+
+    Parameters
+    ----------
+    fit : LCDMFit
+        Best a fit with the rule "lcdm", whose Q-matrix is mostly right.
+    method : {"wald", "pvaf"}
+        "pvaf" takes the smallest set of attributes whose PVAF reaches the threshold. "wald" adds attributes
+        one by one until then, but only while they are significant; it adds fewer in small samples.
+    threshold : float
+        The proportion of variance accounted for (PVAF) that is enough.
+    alpha : float
+        The level of each Wald test.
+
+    Returns
+    -------
+    QValidation
+    """
+    if method not in ("wald", "pvaf"):
+        raise DataError(f"method must be 'wald' or 'pvaf', not {method!r}.")
+    check_share(threshold, "threshold")
+    check_share(alpha)
+    fit = listed_fit(fit, "validate_qmatrix")
+    q = fit.model.qmatrix
+    if q.shape[1] > MAX_ATTRIBUTES:
+        raise DataError(
+            f"Validation tries every set of attributes, and is limited to {MAX_ATTRIBUTES}; this Q-matrix has "
+            f"{q.shape[1]}. Use item_fit, or validate parts of the test separately."
+        )
+    best, digits = fit.maximum, 1 << np.arange(q.shape[1])[::-1]
+    rows, declared = np.arange(2 ** q.shape[1])[:, None] & digits > 0, q.matrix @ digits
+    codes = torch.as_tensor(best.model.patterns @ digits, device=best.device)
+    counts = torch.stack(class_counts(best)).mT[..., best.problem.class_of] * _class_parts(best)
+    pvaf, chosen = _pvaf(counts, codes, q.shape[1]), declared.copy()
+    stepwise = _Stepwise(best, counts, codes, alpha) if method == "wald" else None
+    sizes = rows.sum(axis=1)
+    for j in np.flatnonzero(~np.isnan(pvaf[:, -1])).tolist():
+        own = pvaf[j] + 1e-9 * (np.arange(len(rows)) & ~declared[j] == 0)  # ties go to the declared attributes
+        chosen[j] = (
+            stepwise.search(j, own, threshold)
+            if stepwise
+            else np.where(own >= threshold, own - sizes, -np.inf).argmax()
+        )
+    items, (changed,) = q.items.rename("item"), np.nonzero(chosen != declared)
+    changes = {
+        "add": [q.attributes[rows[chosen[j] & ~declared[j]]].tolist() for j in changed],
+        "remove": [q.attributes[rows[declared[j] & ~chosen[j]]].tolist() for j in changed],
+        "pvaf_declared": pvaf[changed, declared[changed]],
+        "pvaf_suggested": pvaf[changed, chosen[changed]],
+    }
+    return QValidation(
+        pd.DataFrame(rows[chosen].astype(int), items, q.attributes),
+        pd.DataFrame(changes, items[changed]),
+        pd.DataFrame(pvaf[:, 1:], items, pattern_names(rows[1:])),
+    )

@@ -1,0 +1,155 @@
+"""Fits a model to answers, or opens a saved fit."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from probcdm.data import Responses, read_responses
+from probcdm.data.labels import listed, suggestion
+from probcdm.errors import ConvergenceWarning, DataError
+from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
+from probcdm.inference.default import small_sample_posterior
+from probcdm.models import LCDM, HierCDF, Model
+from probcdm.result.base import Fit
+from probcdm.result.io import storage
+from probcdm.result.lcdm_fit import LCDMFit
+from probcdm.result.network_fit import LargeNetworkFit, NetworkFit
+from probcdm.result.student_fit import HierCDFFit, StudentFit
+from probcdm.runtime import isolated, usable
+
+
+def result(
+    model: Model, data: Responses, estimate: Estimate, prior: bool, seed: int | None, device: torch.device
+) -> Fit:
+    """The kind of fit that this model has."""
+    kind: type[Fit] = HierCDFFit if isinstance(model, HierCDF) else StudentFit
+    if isinstance(model, LCDM):
+        kind = LCDMFit if model.families is None else NetworkFit if model.plan is None else LargeNetworkFit
+    return kind(model, data, estimate, prior, seed, device)
+
+
+def _engine(given: Any) -> Engine:
+    name = given.lower().replace("_", "-") if isinstance(given, str) else None
+    engine = ENGINES[name]() if name in ENGINES else given() if isinstance(given, type) else given
+    if not isinstance(engine, Engine):
+        raise DataError(
+            f"engine must be one of {listed(ENGINES, 9)} or an object with run(problem, prior), not {given!r}."
+            + suggestion(given, ENGINES)
+        )
+    return engine
+
+
+def _default(model: Model, problem: Any, prior: bool, data: Responses) -> Estimate:
+    estimate = _engine(model.default_engine).run(problem, prior)
+    # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.
+    if prior and estimate.method == "PSO-EM" and getattr(model, "monotone", False):
+        return small_sample_posterior(problem, estimate, data.n_answers)
+    return estimate
+
+
+def fit(
+    model: Model,
+    data: Any,
+    engine: str | Engine | None = None,
+    prior: bool = True,
+    seed: int | None = 0,
+    device: str | torch.device = "cpu",
+    *,
+    extra: Sequence[Any] = (),
+    weights: Any = None,
+    groups: Any = None,
+    progress: bool | None = None,
+) -> Any:
+    """Fit a model to students' answers.
+
+    Parameters
+    ----------
+    model : LCDM, HierCDF or Baseline
+    data : Responses, or anything that ``read_responses`` takes
+    engine : str or Engine, optional
+        "em", "pso-em", "map", "svi", "nuts", "gibbs", "quasi-newton", or an object. By default an LCDM uses
+        PSO-EM, and goes on to sample the posterior if the sample is small; a network that is not enumerated
+        uses quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP.
+    prior : bool
+        False gives maximum likelihood, as the R packages do.
+    seed : int or None
+        The same seed gives the same fit. No global generator is changed.
+    device : str or torch.device
+    extra : sequence, optional
+        0/1 columns that are not items; they are carried along.
+    weights, groups : str, Series or sequence, optional
+        For an LCDM: sampling weights, and groups that get their own class proportions.
+    progress : bool, optional
+        Whether long work shows a bar. By default it does in a terminal or a notebook.
+
+    Returns
+    -------
+    LCDMFit, NetworkFit, HierCDFFit or StudentFit
+
+    Raises
+    ------
+    DataError
+        If the answers do not match the Q-matrix, or the engine cannot fit this model.
+    """
+    if not isinstance(model, Model):
+        raise DataError(f"The first argument of fit is a model, such as LCDM(q), not {type(model).__name__}.")
+    where, seed = usable(device), None if seed is None else int(seed)
+    answers = read_responses(data, extra=extra, weights=weights, groups=groups).aligned(model.qmatrix.items)
+    answers.require_scored()
+    with isolated(seed, where, progress):
+        problem = model.bind(answers, where)
+        try:
+            estimate = (
+                _default(model, problem, prior, answers) if engine is None else _engine(engine).run(problem, prior)
+            )
+        except Unsuited as reason:
+            working = [name for name, kind in ENGINES.items() if not kind.refusal(problem, prior)]
+            raise DataError(
+                f"The engine {engine!r} cannot fit {model!r}: {reason}. Use {listed(working, 9)}."
+            ) from None
+    estimate = _checked(estimate, type(engine).__name__)
+    fitted = result(model, answers, estimate, bool(prior), seed, where)
+    fitted.problem = problem
+    if not estimate.converged:
+        message = f"{estimate.method} did not converge. {estimate.info.get('advice', '')}"
+        warnings.warn(message.strip(), ConvergenceWarning, stacklevel=2)
+    return fitted
+
+
+def _checked(estimate: Estimate, name: str) -> Estimate:
+    draws = {site: value.detach().contiguous() for site, value in estimate.draws.items()}
+    for site, value in draws.items():
+        if not np.isfinite(float(value.sum())):
+            raise FloatingPointError(f"{estimate.method or name} left {site!r} without a finite value.")
+    return replace(estimate, draws=draws, converged=bool(estimate.converged), method=estimate.method or name)
+
+
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **parts: Any) -> Any:
+    """Open a saved fit.
+
+    Parameters
+    ----------
+    path : path
+    device : str or torch.device
+    **parts
+        Any ``rule``, ``structure``, ``interaction`` or ``priors`` of your own, as the model was given them.
+        A file holds their names, and never code.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    DataError
+        If the file is damaged, is from a newer release, or needs a part that was not passed.
+    """
+    where = usable(device)
+    return result(*storage.read(path, where, parts), where)

@@ -1,0 +1,140 @@
+"""PSO-EM: a particle swarm whose particles climb by EM between moves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from probcdm.inference.em.engine import ROUGH_TOLERANCE, Climb, climb
+from probcdm.inference.em.published import PublishedPSOEM, swarm_refusal, velocity_update
+from probcdm.inference.em.step import EMStep
+from probcdm.inference.protocols import Estimate, require
+from probcdm.runtime import progress_bar
+
+PROGRESS = 0.2  # a rise that renews the swarm's patience
+SAME = 0.05  # maxima closer than this in the objective count as one
+BUDGET = 3.6e9  # cells of E-step at effort 1
+STEP_OVERHEAD = 30_000  # what a particle's step costs besides its cells
+CHEAP = 1e6  # problems below this cost end with a polish in double precision
+
+
+def distinct_maxima(objective: Tensor) -> list[list[float]]:
+    """[objective, how many particles reached it], best first."""
+    maxima: list[list[float]] = []
+    for value in objective.sort(descending=True).values.tolist():
+        if maxima and maxima[-1][0] - value < SAME:
+            maxima[-1][1] += 1
+        else:
+            maxima.append([value, 1])
+    return maxima
+
+
+@dataclass(frozen=True)
+class PSOEM:
+    """The default engine of an LCDM: a search for the highest of many local maxima.
+
+    A few scouts climb from independent starts. If they agree, that is the answer. If not, a swarm moves
+    through parameter space, each particle drawn to its own best point and its neighbours' on a ring, and
+    climbs by EM after every move. All particles form one batched computation.
+
+    Parameters
+    ----------
+    particles : int, optional
+        By default up to 24, fewer on large problems. When given, the scouts are the whole swarm.
+    effort : float
+        Multiplies the work that the swarm may spend. Work is counted, not timed, so a seed fixes the result.
+    em_steps : int
+        Accelerated EM steps after each move.
+    inertia, attraction : float
+        The weight of the last velocity, and of the pull toward each best point (Eq. 4).
+    mutation : float
+        The share of coordinates drawn afresh at each move.
+    blend : float
+        How far every coordinate moves toward a fresh draw. EM cannot leave a probability of 0 or 1; this does.
+    patience : int
+        Stop after this many moves without a higher maximum.
+    """
+
+    particles: int | None = None
+    effort: float = 1.0
+    em_steps: int = 29
+    inertia: float = 0.5
+    attraction: float = 1.5
+    mutation: float = 0.05
+    blend: float = 0.25
+    patience: int = 12
+
+    def __post_init__(self) -> None:
+        if self.particles is not None and self.particles < 1:
+            raise ValueError("particles must be at least 1.")
+
+    @staticmethod
+    def published(**settings: Any) -> PublishedPSOEM:
+        """The algorithm of Figure 1 of the PSO paper; see :class:`PublishedPSOEM` for the settings."""
+        return PublishedPSOEM(**settings)
+
+    refusal = staticmethod(swarm_refusal)
+
+    @torch.no_grad()
+    def run(self, problem: Any, prior: bool) -> Estimate:
+        require(self, problem, prior)
+        step = EMStep(problem, prior)
+        allowed = self.effort * BUDGET / (problem.cost + STEP_OVERHEAD)  # steps, over all particles
+        with progress_bar("PSO-EM") as bar:
+            n_scouts = self.particles or (8 if problem.cost < CHEAP else 3)
+            found = climb(step, step.starts(n_scouts), 300, ROUGH_TOLERANCE, tick=bar.update)
+            met, history, moves = [found.objective[found.converged]], found.history, 0
+            if found.objective.max() - found.objective.min() > SAME * max(1, problem.n_students / 3000) ** 0.5:
+                size = self.particles or max(n_scouts, min(24, int(allowed / self.em_steps / 20)))
+                if self.particles:
+                    allowed *= max(1, self.particles / 24)
+                found, moves = self._fly(step, found, size, allowed - found.evaluations, bar)
+                history += found.history
+                leaders = found.x[found.objective.topk(min(4, 1 + size // 6)).indices]
+                found = climb(step, leaders, 600, ROUGH_TOLERANCE, tick=bar.update)
+                met.append(found.objective[found.converged])
+            tolerance = 1e-5 if problem.cost < CHEAP else ROUGH_TOLERANCE
+            best = found.objective.argmax(0, keepdim=True)
+            final = climb(step, found.x[best], 1500, tolerance, tick=bar.update)
+            if not final.converged.all():  # a ridge too flat for the polish: judge by EM's own rule
+                final = climb(step, final.x, 3000, ROUGH_TOLERANCE, tick=bar.update)
+        reached = torch.cat(met)
+        maxima = distinct_maxima(reached)
+        if not maxima or final.objective.item() - maxima[0][0] > SAME:
+            maxima.insert(0, [0.0, 1])
+        maxima[0][0] = final.objective.item()
+        return Estimate(
+            step.space.result(final.x),
+            bool(final.converged.all()),
+            "PSO-EM",
+            history=torch.stack(history + final.history).cummax(0).values.tolist(),
+            info={"maxima": maxima, "moves": moves, "advice": "The likelihood is nearly flat: keep the prior on."},
+        )
+
+    def _fly(self, step: EMStep, scouts: Climb, size: int, allowed: float, bar: Any) -> tuple[Climb, int]:
+        """Each particle's best point after the swarm's moves, and the number of moves."""
+        best, height = scouts.x, scouts.objective
+        if size > len(best) and allowed > 0:
+            recruits = climb(step, step.starts(size - len(best) + 1)[1:], 2 * self.em_steps, ROUGH_TOLERANCE)
+            best, height = torch.cat([best, recruits.x]), torch.cat([height, recruits.objective])
+            allowed -= recruits.evaluations
+        ring = (torch.arange(len(best), device=best.device)[:, None] + height.new_tensor([-1, 0, 1]).long()) % len(best)
+        x, velocity = best, torch.zeros_like(best)
+        history, record, stale = [], height.max(), 0
+        while allowed > 0 and stale < self.patience and height.max() - height.median() > SAME / 10:
+            leader = best[ring.gather(1, height[ring].argmax(1, keepdim=True))[:, 0]]
+            pulls = self.attraction * torch.rand(2, *x.shape, dtype=x.dtype, device=x.device)
+            velocity = velocity_update(self.inertia, velocity, x, best, leader, pulls)
+            fresh = step.starts(len(x) + 1)[1:]
+            moved = torch.where(torch.rand_like(x) < self.mutation, fresh, x + velocity)
+            moved = step.space.point(step.space.values(moved, True)).lerp(fresh, self.blend)
+            found = climb(step, moved, self.em_steps, ROUGH_TOLERANCE, moved=True, tick=bar.update)
+            x, better = found.x, found.objective > height
+            best, height = x.where(better[:, None], best), found.objective.fmax(height)
+            allowed -= found.evaluations
+            history.append(height.max())
+            record, stale = (height.max(), 0) if height.max() > record + PROGRESS else (record, stale + 1)
+        return Climb(best, height, scouts.converged, 0, 0, history), len(history)

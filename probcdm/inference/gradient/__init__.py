@@ -1,0 +1,1 @@
+"""Engines that follow the gradient of the traced program."""

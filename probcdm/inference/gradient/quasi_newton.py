@@ -1,0 +1,86 @@
+"""The mode of a problem with thousands of parameters and an E-step that leaves most information missing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from probcdm.inference.em.step import EMStep, expected_log_likelihood, log_density
+from probcdm.inference.protocols import Estimate, Values, require
+from probcdm.inference.space import Unconstrained
+from probcdm.numerics import lbfgs
+from probcdm.runtime import progress_bar
+
+EM_STEPS = 3  # taken first, since they are long where the start is poor
+INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
+PROBES = 8
+LONGEST = 8.0  # step of any coordinate, in standard errors
+
+
+@dataclass(frozen=True)
+class QuasiNewton:
+    """L-BFGS on the E-step's gradients, with each parameter measured in its own standard errors.
+
+    It is the default for a network too large to enumerate. There a student's answers say little about most
+    attributes, so EM crawls; and some items have a thousand times the answers of others, so plain L-BFGS does.
+    It finds a local maximum.
+
+    Parameters
+    ----------
+    tolerance : float
+        Stop when five steps in a row have each gained less than this for each parameter.
+    max_steps : int
+    start : dict of Tensor, optional
+        One draw to start from, such as an earlier fit's ``estimate.draws``.
+    """
+
+    tolerance: float = 2e-4
+    max_steps: int = 1000
+    start: Values | None = field(default=None, repr=False, compare=False)
+
+    @staticmethod
+    def refusal(problem: Any, prior: bool) -> str | None:
+        return None if hasattr(problem, "reweighted_counts") else "it needs a network that is not enumerated"
+
+    @torch.no_grad()
+    def run(self, problem: Any, prior: bool) -> Estimate:
+        require(self, problem, prior)
+        space, start = Unconstrained(problem.priors), self.start
+        with progress_bar("Quasi-Newton") as bar:
+            if start is None:
+                step = EMStep(problem, True)
+                x = step.starts(1)
+                for _ in range(EM_STEPS):
+                    x = step(x, False, True)[1]
+                start = step.space.result(x)
+            origin = space.point(start).clamp(-INSIDE, INSIDE)
+            unit = LONGEST * (self._information(problem, space, origin) + 1).rsqrt()
+
+            def objective(u: Tensor) -> Tensor:
+                bar.update()
+                return log_density(problem, space.values(origin + unit * u), prior, rough=True)
+
+            tolerance = self.tolerance * space.size
+            u, history, converged = lbfgs.maximise(objective, torch.zeros_like(origin), self.max_steps, tolerance)
+        advice = "Raise max_steps: engine=probcdm.inference.QuasiNewton(max_steps=...)."
+        return Estimate(
+            space.values(origin + unit * u),
+            converged,
+            "quasi-Newton",
+            history=torch.cat(history).tolist(),
+            info={"steps": len(history), "advice": advice},
+        )
+
+    @staticmethod
+    def _information(problem: Any, space: Unconstrained, z: Tensor) -> Tensor:
+        """(1, D) the diagonal of the outer-product information: the mean square of gradients under random signs."""
+        points = z.expand(PROBES, -1)
+        signs = torch.randn_like(z[0, :1].expand(PROBES, problem.n_students)).sign()
+        counts = problem.reweighted_counts(space.values(points), signs)
+        gradients = lbfgs.value_and_gradient(
+            lambda z: expected_log_likelihood(problem, space.values(z), counts), points
+        )[1]
+        return gradients.square().mean(0, keepdim=True)

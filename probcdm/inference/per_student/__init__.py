@@ -1,0 +1,1 @@
+"""Fitting each student's own parameters, a batch of students at a time."""

@@ -1,0 +1,109 @@
+"""Stochastic optimisation over batches of students, for MAP and SVI alike."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from probcdm.inference.per_student.students import CorrelatedNormals, Points, Students, program_priors, score_students
+from probcdm.inference.protocols import Estimate, StudentProblem
+from probcdm.inference.space import Unconstrained, log_prior
+from probcdm.inference.tracing import centre
+from probcdm.runtime import progress_bar
+
+MIN_STEPS = 20  # in one round, which is a whole number of passes over the students
+SLOWDOWNS = 3
+SLOWDOWN = 0.4
+SETTLING_RATES = [0.4, 0.3, 0.25]
+# Up to these sizes the fitted students are scored as new ones are, so that equal answers give equal results.
+RESCORED_STUDENTS, RESCORED_CELLS = 20_000, 1_000_000
+
+
+class _Adam:
+    """Adam on one vector, without the second that importing ``torch.optim``'s compiler hooks takes."""
+
+    def __init__(self, z: Tensor) -> None:
+        self.z, self.momentum, self.variance, self.steps = z, torch.zeros_like(z), torch.zeros_like(z), 0
+
+    def ascend(self, gradient: Tensor, rate: float) -> None:
+        self.steps += 1
+        self.momentum.lerp_(gradient, 0.1)
+        self.variance.lerp_(gradient * gradient, 0.01)
+        size = rate * (1 - 0.99**self.steps) ** 0.5 / (1 - 0.9**self.steps)
+        self.z.addcdiv_(self.momentum, self.variance.sqrt().add_(1e-8), value=size)
+
+
+def _levelled(history: list[float], tolerance: float) -> bool:
+    """Whether the last round changed little, or turned back so that only noise is left."""
+    if len(history) < 4:
+        return False
+    before, now = history[-2] - history[-3], history[-1] - history[-2]
+    return abs(now) < tolerance * abs(history[-1]) or before * now < 0
+
+
+@torch.no_grad()
+def fit_in_batches(
+    problem: StudentProblem,
+    prior: bool,
+    *,
+    uncertain: bool,
+    batch_size: int,
+    learning_rate: float,
+    tolerance: float,
+    max_rounds: int,
+    label: str,
+) -> Estimate:
+    """Shared parameters move by Adam, and students' own by :class:`Students`.
+
+    Each time the objective levels off, both slow down; the fourth time is the stop.
+    """
+    priors, own = program_priors(problem)
+    space, start = Unconstrained(priors), problem.start()
+    start |= {name: centre(one) for name, one in priors.items() if name not in start}
+    z = space.point({name: value[None] for name, value in start.items()})[0].requires_grad_()
+    adam, n = _Adam(z), problem.n_students
+    n_batches = max(math.ceil(n / batch_size), 1)
+    passes, pairs = math.ceil(MIN_STEPS / n_batches), max(1, min(4, batch_size // n))
+    students = Students(
+        problem, own, lambda zeros: CorrelatedNormals(zeros, pairs) if uncertain else Points(zeros, prior)
+    )
+
+    def step(rows: Tensor, pace: float) -> Tensor:
+        with torch.enable_grad():
+            shared = space.values(z)
+            leaves = {name: value.detach().requires_grad_() for name, value in shared.items()}
+            fit = students.step(rows, leaves, (0.4 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches)
+            belief = log_prior(priors, shared) * (len(rows) / n) if prior else 0 * z.sum()
+            seen = [(shared[name] * leaf.grad).sum() for name, leaf in leaves.items() if leaf.grad is not None]
+            (gradient,) = torch.autograd.grad(torch.stack(seen).sum() + belief, z)
+        adam.ascend(gradient, learning_rate * pace)
+        return (fit + belief).double()
+
+    def batches() -> tuple[Tensor, ...]:
+        return torch.randperm(n, device=problem.device).tensor_split(n_batches)
+
+    history: list[float] = []
+    slowdowns = 0
+    with progress_bar(label) as bar:
+        while slowdowns <= SLOWDOWNS and len(history) < max_rounds:
+            history.append(
+                float(sum(step(rows, SLOWDOWN**slowdowns) for _ in range(passes) for rows in batches())) / passes
+            )
+            if not math.isfinite(history[-1]):
+                raise FloatingPointError(f"{label} met a value that is not finite. Lower its learning_rate.")
+            slowdowns += _levelled(history, tolerance)
+            bar.update()
+        shared = space.values(z.detach())
+    if n <= RESCORED_STUDENTS and n * sum(one.shape().numel() for one in own.values()) <= RESCORED_CELLS:
+        means, spread = score_students(problem, shared, uncertain, prior)
+    else:
+        students.tables = {name: table.settled() for name, table in students.tables.items()}
+        for rate in SETTLING_RATES * uncertain:
+            for rows in batches():
+                students.step(rows, shared, rate, 0)
+        means, spread = students.result()
+    draws = {name: value[None].clone() for name, value in shared.items()} | means
+    info = {"passes": passes * len(history), "advice": "Raise the engine's max_rounds, and keep the prior on."}
+    return Estimate(draws, slowdowns > SLOWDOWNS, label, spread, history=history, info=info)

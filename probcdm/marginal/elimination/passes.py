@@ -1,0 +1,227 @@
+"""Variable elimination for many students at once: up the plan for likelihoods, and down it for posteriors.
+
+Every factor is a tensor (P, T, cells, columns): parameter draws, abilities, the patterns of its attributes, and
+the distinct sets of answers behind it. T is 1 where ability plays no part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from probcdm.marginal.elimination.columns import Columns
+from probcdm.marginal.elimination.plan import Plan
+from probcdm.marginal.enumeration.mixture import FLOOR
+
+BUDGET = 2**27  # numbers that one pass may hold, on a CPU
+DEVICE_BUDGET = 2**29
+TINY = {torch.float32: 1e-36, torch.float64: 1e-300}
+
+
+def budget(device: torch.device) -> int:
+    return BUDGET if device.type == "cpu" else DEVICE_BUDGET
+
+
+@dataclass(frozen=True)
+class Tables:
+    """A network's numbers for P draws: ``success`` (P, G), ``log_tables`` (P, T, 2R) and ``log_mass`` (T,)."""
+
+    success: Tensor
+    log_tables: Tensor
+    log_mass: Tensor
+
+    def split(self, size: int) -> list[Tables]:
+        pairs = zip(self.success.split(size), self.log_tables.split(size), strict=True)
+        return [Tables(*pair, self.log_mass) for pair in pairs]
+
+    @property
+    def log_answers(self) -> Tensor:
+        """(P, 2G) of a right answer in each group, then of a wrong one."""
+        return torch.cat([self.success, 1 - self.success], -1).clamp_min(FLOOR).log()
+
+
+class Batch:
+    """Some students' answers, laid out for a plan.
+
+    ``member`` lists for each item the group of every pattern of its attributes, in the layout of the plan.
+    """
+
+    def __init__(
+        self, plan: Plan, member: list[np.ndarray], marks: sparse.csr_array, n_groups: int, device: torch.device
+    ) -> None:
+        self.plan, self.columns, self.device = plan, Columns(plan, marks, device), device
+        self.table_order = torch.as_tensor(plan.table_order, device=device)
+        self.table_sizes = [2 ** len(scope) for scope in plan.scopes[: plan.n_families]]
+        sizes = np.array([len(scope) for scope in plan.scopes[plan.n_families : plan.n_leaves]])
+        counts = np.array(self.columns.counts[plan.n_families : plan.n_leaves])
+        column, item, wrong = self.columns.answers
+        # Item factors of one size share a tensor: their column counts, and each answer's column and chances.
+        self.blocks: list[tuple[list[int], Tensor, Tensor]] = []
+        for size in np.unique(sizes):
+            items, start = np.flatnonzero(sizes[plan.leaf_of] == size), counts[sizes < size].sum()
+            run = slice(*np.searchsorted(column, [start, counts[sizes <= size].sum()]))
+            chances = np.stack([member[j] for j in items], 1)[:, np.searchsorted(items, item[run])]
+            arrays = column[run] - start, np.ascontiguousarray(chances + n_groups * wrong[run])
+            own, chance = (torch.as_tensor(array, device=device) for array in arrays)
+            self.blocks.append((counts[sizes == size].tolist(), own, chance))
+
+    def cells(self, nodes: int) -> int:
+        """About how many numbers a pass holds for one draw."""
+        return nodes * self.columns.cells + 4 * sum(chance.numel() for *_, chance in self.blocks)
+
+
+def _pick(table: Tensor, lookup: Tensor | None) -> Tensor:
+    return table if lookup is None else table.gather(-1, lookup.expand(*table.shape[:-1], -1))
+
+
+def _marginal(belief: Tensor, shape: tuple[int, ...], nodes: int) -> Tensor:
+    """(P, nodes, cells, columns) from (P, T, 2, ..., 2, columns). Adding halves is faster than ``sum``."""
+    axis = 2
+    for size in shape:
+        if size == 1:
+            belief = torch.add(*belief.unbind(axis))
+        else:
+            axis += 1
+    belief = belief.reshape(*belief.shape[:2], -1, belief.shape[-1])
+    return belief if nodes == belief.shape[1] else belief.sum(1, keepdim=True)
+
+
+class Pass:
+    """One elimination. With ``best``, each attribute is maximised over instead of summed out.
+
+    Attributes
+    ----------
+    log_joint : Tensor
+        (P, T, columns) the log-probability of each ability and the answers.
+    """
+
+    def __init__(self, batch: Batch, tables: Tables, dtype: torch.dtype = torch.float64, best: bool = False) -> None:
+        self.batch, self.plan, self.columns, self.tables, self.dtype = batch, batch.plan, batch.columns, tables, dtype
+        factors, scales = self._leaves()
+        self.nodes = [table.shape[1] for table in factors.values()]
+        self.given: dict[int, Tensor] = {}  # of each attribute summed out: its chance, or best state, given the rest
+        self._divisors: list[Tensor] = []
+        n, tiny, one = len(tables.success), TINY[dtype], tables.success.new_ones((), dtype=dtype)
+        steps = zip(self.plan.steps, self.columns.lookups, strict=True)
+        for factor, (step, lookups) in enumerate(steps, self.plan.n_leaves):
+            terms, scale = [], None
+            for i, shape, lookup in zip(step.inputs, step.shapes, lookups, strict=True):
+                terms.append(_pick(factors.pop(i), lookup).unflatten(2, shape or (1,)))
+                if i in scales:
+                    own = _pick(scales.pop(i), lookup)
+                    scale = own if scale is None else scale + own
+            if step.sums:
+                (a0, a1), (b0, b1) = terms[0].unbind(2), terms[1].unbind(2) if len(terms) > 1 else (one, one)
+                mastered = a1 * b1
+                table = mastered.maximum(a0 * b0) if best else mastered.addcmul(a0, b0).clamp_min_(tiny)
+                given = mastered > a0 * b0 if best else mastered.div_(table)
+                self.given[factor] = given.reshape(n, table.shape[1], -1, table.shape[-1])
+            else:
+                table = terms[0] * terms[1]
+            factors[factor] = table = table.reshape(n, table.shape[1], -1, table.shape[-1])
+            self.nodes.append(table.shape[1])
+            if step.rescales:
+                top = table.amax((1, 2), keepdim=True).clamp_min_(tiny)
+                table.div_(top)
+                own = top.view(n, -1).double().log_()
+                self._divisors.append(own)
+                scale = own if scale is None else own + scale
+            if scale is not None:
+                scales[factor] = scale
+        ((root, table),) = factors.items()
+        self.log_joint = table[:, :, 0].double().log() + tables.log_mass[:, None] + scales[root][:, None]
+
+    def _leaves(self) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
+        """The first factors; and for those of items, the logarithm (P, columns) of what each was divided by."""
+        batch, logs = self.batch, self.tables.log_answers
+        tables = self.tables.log_tables[..., batch.table_order, None].exp().to(self.dtype)
+        factors = list(tables.split_with_sizes(batch.table_sizes, 2))
+        scales: list[Tensor] = []
+        for counts, column, chance in batch.blocks:
+            total = logs.new_zeros(len(logs), len(chance), sum(counts))
+            total.scatter_add_(2, column.expand(len(logs), *chance.shape), logs[:, chance])
+            top = total.amax(1)
+            factors += total.sub_(top[:, None]).exp_().to(self.dtype)[:, None].split_with_sizes(counts, 3)
+            scales += top.split_with_sizes(counts, 1)
+        return dict(enumerate(factors)), dict(enumerate(scales, self.plan.n_families))
+
+    @property
+    def underflowed(self) -> bool:
+        """Whether answers so contradicted the network that a product came near the smallest number."""
+        return bool(self._divisors) and bool(torch.cat(self._divisors, 1).min() < np.log(TINY[self.dtype]) / 2)
+
+    @property
+    def log_likelihoods(self) -> Tensor:
+        """(P, students)."""
+        return self.log_joint.logsumexp(1)[:, self.columns.of_student]
+
+    def _descend(self, top: Tensor, students: Tensor | None, wanted: range) -> Iterator[tuple[int, Tensor]]:
+        """The posterior of each wanted leaf, summed within its columns, or else for each of these students."""
+        plan, counts = self.plan, self.columns.counts
+        pending = [(len(plan.scopes) - 1, top.to(self.dtype)[:, :, None], students)]
+        while pending:
+            factor, belief, columns = pending.pop()
+            if factor < plan.n_leaves:
+                yield factor, belief
+                continue
+            step, (n, nodes, cells, width) = plan.steps[factor - plan.n_leaves], belief.shape
+            if step.sums:
+                both = belief.new_empty(n, nodes, 2, cells, width)
+                lacking, having = both.unbind(2)
+                torch.mul(belief, _pick(self.given.pop(factor), columns), out=having)
+                torch.sub(belief, having, out=lacking)
+                belief = both
+            belief = belief.view(n, nodes, *[2] * len(step.scope), width)
+            inputs = zip(step.inputs, step.shapes, self.columns.lookups[factor - plan.n_leaves], strict=True)
+            for i, shape, lookup in reversed(list(inputs)):  # the smaller branch is taken first, so few wait
+                if i < plan.n_leaves and i not in wanted:
+                    continue
+                own = belief.sum(-1, keepdim=True) if students is None and counts[i] == 1 < width else belief
+                own = _marginal(own, shape, self.nodes[i])
+                if students is None and lookup is not None:
+                    own = own.new_zeros(*own.shape[:3], counts[i]).scatter_add_(3, lookup.expand_as(own), own)
+                at = None if columns is None or counts[i] == 1 else columns if lookup is None else lookup[columns]
+                pending.append((i, own, at))
+
+    def posteriors(self, wanted: range) -> Iterator[tuple[int, Tensor]]:
+        """Each of these leaves, with its posterior (P, T, cells, students). A pass can be asked only once."""
+        students = self.columns.of_student
+        return self._descend(self.log_joint.softmax(1)[..., students], students, wanted)
+
+    def counts(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Given weights (P, students): expected right then wrong answers (P, 2G), and students (P, T, 2R)."""
+        batch, plan = self.batch, self.plan
+        total = torch.zeros_like(self.log_joint[:, 0]).index_add_(1, self.columns.of_student, weight)
+        found = dict(self._descend(self.log_joint.softmax(1) * total[:, None], None, range(plan.n_leaves)))
+        leaves = [found[i] for i in range(plan.n_leaves)]
+        students, start = torch.empty_like(self.tables.log_tables), plan.n_families
+        students[..., batch.table_order] = torch.cat(leaves[:start], 2)[..., 0].double()
+        answers = torch.zeros_like(self.tables.log_answers)
+        for counts, column, chance in batch.blocks:
+            own = torch.cat(leaves[start : start + len(counts)], 3)[:, 0].double()
+            answers.scatter_add_(1, chance.view(-1).expand(len(own), -1), _pick(own, column).flatten(1))
+            start += len(counts)
+        return answers, students
+
+    def best_patterns(self) -> Tensor:
+        """(T, students, K) after a pass with ``best`` and one draw: the likeliest pattern at each ability."""
+        plan, students = self.plan, self.columns.of_student
+        states = students.new_zeros(plan.n_families, self.log_joint.shape[1], len(students), dtype=torch.bool)
+        nodes = torch.arange(states.shape[1], device=states.device)[:, None]
+        pending = [(len(plan.scopes) - 1, students)]
+        while pending:
+            factor, columns = pending.pop()
+            step, lookups = plan.steps[factor - plan.n_leaves], self.columns.lookups[factor - plan.n_leaves]
+            if step.sums:
+                cell, choice = torch.zeros_like(columns), self.given.pop(factor)[0]
+                for k in step.scope[1:]:
+                    cell = 2 * cell + states[k]
+                states[step.scope[0]] = choice[nodes % len(choice), cell, columns % choice.shape[-1]]
+            inputs = zip(step.inputs, lookups, strict=True)
+            pending += [(i, columns if at is None else at[columns]) for i, at in inputs if i >= plan.n_leaves]
+        return states.permute(1, 2, 0)

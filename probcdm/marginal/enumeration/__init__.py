@@ -1,0 +1,1 @@
+"""Lists every class of patterns: one matrix product for all students."""

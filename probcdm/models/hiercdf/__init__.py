@@ -1,0 +1,1 @@
+"""HierCDF and its baselines: each student has continuous parameters."""

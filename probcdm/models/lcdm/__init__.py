@@ -1,0 +1,1 @@
+"""The LCDM family: binary attributes, item rules and a structure."""

@@ -1,0 +1,1 @@
+"""How the attributes that an item needs give its chance of a right answer."""

@@ -1,0 +1,95 @@
+"""Items whose parameters are fixed at known values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from torch import Tensor
+
+from probcdm.data.labels import listed
+from probcdm.errors import DataError
+from probcdm.marginal.patterns import pattern_names
+from probcdm.models.lcdm.items.groups import Groups, Lattice
+from probcdm.models.parts import Part, Values
+
+SCALES = ["logit", "identity", "probability", "ratio"]
+
+
+class FixedPart(Part):
+    """Success probabilities with no parameters behind them."""
+
+    exact = conjugate = True
+
+    def __init__(self, groups: Groups, success: np.ndarray) -> None:
+        self.priors, self.success = {}, groups.tensor(success)
+
+    def probabilities(self, values: Values) -> Tensor:
+        return self.success
+
+    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
+        return {}
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        return {}
+
+
+def anchor_table(anchors: pd.DataFrame) -> pd.DataFrame:
+    """The columns item, term, estimate and any scale, checked."""
+    if not isinstance(anchors, pd.DataFrame) or not {"item", "term", "estimate"} <= set(anchors):
+        raise DataError("anchors must be a table with columns item, term and estimate, as item_parameters() gives.")
+    names = [name for name in ("item", "term", "scale") if name in anchors]
+    table = anchors[names].astype(str)
+    if "scale" in table and not table["scale"].isin(SCALES).all():
+        raise DataError(f"An anchor's scale must be one of {listed(SCALES)}, as item_parameters() gives.")
+    table["estimate"] = pd.to_numeric(anchors["estimate"], errors="coerce")
+    faulty = table.duplicated(["item", "term"]) | ~np.isfinite(table["estimate"])
+    if faulty.any():
+        item, term = table[faulty].iloc[0][["item", "term"]]
+        raise DataError(f"The anchor {term!r} of item {item!r} is repeated or not a number. Give it one value.")
+    return table.reset_index(drop=True)
+
+
+def _summed(item: str, terms: dict[str, float], lattice: Lattice, attributes: Sequence[str]) -> np.ndarray:
+    """For each group, the sum of the effects that reach it."""
+    has, total = dict(zip(attributes, lattice.bits.T, strict=True)), np.zeros(len(lattice))
+    for term, value in terms.items():
+        either = term not in has and "|" in term
+        names = [] if term == "intercept" else [term] if term in has else term.split("|" if either else ":")
+        if not set(names) <= set(has):
+            raise DataError(f"Anchor item {item!r} has the term {term!r}, but needs only {listed(attributes)}.")
+        total += value * (np.any if either else np.all)([has[name] for name in names], axis=0)
+    return total
+
+
+def anchored_success(
+    item: str, rows: pd.DataFrame, rule: Any, lattice: Lattice, attributes: Sequence[str]
+) -> np.ndarray:
+    """Each group's chance of success, from any terms that ``item_parameters`` gives.
+
+    Without a scale, an intercept and effects are on the scale of the item's own rule.
+    """
+    terms, groups = dict(zip(rows["term"], rows["estimate"], strict=True)), pattern_names(lattice.bits)
+    scale = rows["scale"].iloc[0] if "scale" in rows else getattr(rule, "link", "logit")
+    if "intercept" in terms:
+        success = _summed(item, terms, lattice, attributes)
+        success = success if scale in ("identity", "probability") else expit(success)
+    elif "pi_star" in terms and all(name.startswith("r:") and r > 0 for name, r in terms.items() if name != "pi_star"):
+        gains = {name[2:]: -np.log(r) for name, r in terms.items() if name != "pi_star"}
+        logs = _summed(item, gains, lattice, attributes)
+        success = terms["pi_star"] * np.exp(logs - logs[-1])
+    elif set(terms) == {"guess", "slip"} and len(lattice) == 2:
+        success = np.array([terms["guess"], 1 - terms["slip"]])
+    elif set(terms) == set(groups):
+        success = np.array([terms[group] for group in groups])
+    else:
+        raise DataError(
+            f"Anchor item {item!r} has the terms {listed(terms)}. Give an intercept with effects, a probability "
+            f"for each of {listed(groups)}, pi_star with penalties, or guess and slip under 'dina' or 'dino'."
+        )
+    if not ((success >= 0) & (success <= 1)).all():
+        raise DataError(f"Anchor item {item!r} has a probability outside 0 to 1. Correct it.")
+    return success

@@ -1,0 +1,234 @@
+"""Rules whose success probability is a link of a sum of effects (Eq. 2 and 3 of the PSO paper)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probcdm.models.lcdm.items.group_prior import GroupBeta, truncated_beta_move
+from probcdm.models.lcdm.items.groups import Groups, Lattice
+from probcdm.models.parts import EDGE, TRACE, Part, Values, log_chances
+from probcdm.numerics.newton import newton_step, solve_quadratic
+from probcdm.numerics.polytope import Polytope, SparseRows
+
+
+@dataclass(frozen=True)
+class Link:
+    forward: Callable[[Tensor], Tensor]
+    inverse: Callable[[Tensor], Tensor]
+    slope: Callable[[Tensor], Tensor]  # of the inverse, in terms of the probability
+    low: float = -np.inf
+    high: float = np.inf
+
+
+LINKS = {
+    "logit": Link(lambda p: p.logit(EDGE), torch.sigmoid, lambda p: p * (1 - p)),
+    "identity": Link(lambda p: p, lambda x: x, torch.ones_like, 1e-6, 1 - 1e-6),
+    "log": Link(lambda p: p.clamp(min=EDGE).log(), torch.exp, lambda p: p, high=-1e-6),
+}
+
+
+def effects(lattice: Lattice, order: int | None = None) -> tuple[list[tuple[int, ...]], np.ndarray]:
+    """The distinct effects of up to ``order`` attributes, and the (G, D) table of the groups they reach."""
+    if order is None:
+        return [tuple(np.flatnonzero(bits)) for bits in lattice.bits], lattice.contains.astype(float)
+    found: dict[bytes, tuple[int, ...]] = {}
+    for size in range(order + 1):
+        for subset in combinations(range(lattice.bits.shape[1]), size):
+            found.setdefault(lattice.bits[:, subset].all(axis=1).tobytes(), subset)
+    # An effect follows every effect that reaches more groups, so that its bounds depend on those alone.
+    columns = sorted(found, key=lambda column: -sum(column))
+    table = np.stack([np.frombuffer(column, dtype=bool) for column in columns], axis=1)
+    return [found[column] for column in columns], table.astype(float)
+
+
+def _limits(lattice: Lattice, design: np.ndarray, low: float, high: float, monotone: bool) -> tuple[np.ndarray, ...]:
+    """(A, b) of ``A x >= b``: the link's range, and no fall from a group to one above it."""
+    lowest, highest = (design[:1], design[-1:]) if monotone and len(design.T) < len(design) else (design, design)
+    rises = design[lattice.steps[:, 1]] - design[lattice.steps[:, 0]] if monotone else design[:0]
+    if len(design.T) < len(design):  # reduced rules repeat themselves, and bound each effect by the top
+        rises = np.unique(rises, axis=0)
+        highest = design
+    a = np.concatenate([rises, lowest, -highest])
+    b = np.concatenate([np.zeros(len(rises)), np.full(len(lowest), low), np.full(len(highest), -high)])
+    return a[np.isfinite(b)], b[np.isfinite(b)]
+
+
+def _padded(arrays: list[np.ndarray], fill: float, device: torch.device) -> Tensor:
+    shape = np.max([array.shape for array in arrays], axis=0)
+    table = np.full((len(arrays), *shape), fill, dtype=arrays[0].dtype)
+    for row, array in zip(table, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return torch.as_tensor(table, device=device)
+
+
+@dataclass(frozen=True)
+class _Bucket:
+    """Items of like size, padded to one shape. Padding indexes a spare cell after the last."""
+
+    groups: Tensor  # (I, G)
+    coefficients: Tensor  # (I, D)
+    design: Tensor  # (I, G, D)
+    a: Tensor  # (I, E, D)
+    b: Tensor  # (I, E)
+
+
+def _spare(x: Tensor, fill: float = 0.0) -> Tensor:
+    return torch.nn.functional.pad(x, (0, 1), value=fill)
+
+
+class LinearPart(Part):
+    """Coefficients of effects under a link; the M-step is a constrained Fisher-scoring step."""
+
+    def __init__(
+        self, site: str, groups: Groups, link: str, order: int | None, monotone: bool, imagined: Tensor
+    ) -> None:
+        self.site, self.groups, self.link, self.monotone = site, groups, LINKS[link], monotone
+        kinds = {lattice: self._describe(lattice, order) for lattice in set(groups.lattices)}
+        self.designs = [kinds[lattice][0] for lattice in groups.lattices]
+        self.limits = [(kinds[lattice][1], kinds[lattice][2]) for lattice in groups.lattices]
+        self.widths = np.array([design.shape[1] for design in self.designs])
+        # The prior is worth the same for each coefficient, however many groups share it.
+        self.imagined = imagined * groups.tensor(np.repeat(self.widths / groups.sizes, groups.sizes))
+        trace = TRACE * self.imagined.clamp(min=0.1)
+        self.added = {False: trace, True: trace + self.imagined}
+        support = Polytope(self.limits, groups.device, probabilities=self.exact)
+        self.priors = {site: GroupBeta(self.imagined, self._probability, support, groups.item)}
+
+    def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
+        design = effects(lattice, order)[1]
+        return design, *_limits(lattice, design, self.link.low, self.link.high, self.monotone)
+
+    @cached_property
+    def _sum(self) -> SparseRows:
+        return SparseRows.block_diagonal(self.designs, self.groups.device)
+
+    def _probability(self, coefficients: Tensor) -> Tensor:
+        return self.link.inverse(self._sum(coefficients))
+
+    def probabilities(self, values: Values) -> Tensor:
+        return self._probability(values[self.site])
+
+    def _bucket(self, items: np.ndarray, rows: list[int]) -> _Bucket:
+        """The bucket of these items, with the first ``rows`` constraints of each."""
+        device, sizes, widths = self.groups.device, self.groups.sizes, self.widths
+        starts = np.cumsum(widths) - widths
+        return _Bucket(
+            _padded([self.groups.starts[i] + np.arange(sizes[i]) for i in items], sizes.sum(), device),
+            _padded([starts[i] + np.arange(widths[i]) for i in items], widths.sum(), device),
+            _padded([self.designs[i] for i in items], 0, device),
+            _padded([self.limits[i][0][: rows[i]] for i in items], 0, device),
+            _padded([self.limits[i][1][: rows[i]] for i in items], -1, device),
+        )
+
+    def _buckets(self, rows: list[int], smallest: int) -> list[_Bucket]:
+        rank = np.ceil(np.log2(np.maximum(self.groups.sizes, smallest)))
+        return [self._bucket(np.flatnonzero(rank == r), rows) for r in np.unique(rank)]
+
+    @cached_property
+    def buckets(self) -> list[_Bucket]:
+        return self._buckets([len(b) for _, b in self.limits], smallest=16)
+
+    def _with_prior(self, counts: Tensor, prior: bool) -> Tensor:
+        return counts + self.added[prior]
+
+    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
+        counts, result = _spare(self._with_prior(counts, prior)), _spare(values[self.site])
+        for bucket in self.buckets:
+            own = counts[..., bucket.groups].movedim(-3, -2)  # (P, I, 2, G)
+            result[..., bucket.coefficients] = self._score(bucket, result[..., bucket.coefficients], own)
+        return {self.site: result[..., :-1]}
+
+    def _score(self, bucket: _Bucket, x: Tensor, counts: Tensor) -> Tensor:
+        def probability(x: Tensor) -> Tensor:
+            return self.link.inverse(torch.einsum("...id,igd->...ig", x, bucket.design))
+
+        def objective(x: Tensor) -> Tensor:
+            return (counts * log_chances(probability(x))).sum((-2, -1))
+
+        p = probability(x).clamp(EDGE, 1 - EDGE)
+        right, wrong = counts.unbind(-2)
+        slope = self.link.slope(p)
+        rate = slope / (p * (1 - p))
+        gradient = torch.einsum("...ig,igd->...id", (right * (1 - p) - wrong * p) * rate, bucket.design)
+        if self.link is LINKS["logit"]:
+            weight = (right + wrong) * slope
+        else:  # observed curvature: the expected one is infinite at a bound and would hold an estimate there
+            weight = wrong * slope / (1 - p) ** 2 + (right / p**2 if self.link is LINKS["identity"] else 0)
+        information = bucket.design.mT @ (weight.unsqueeze(-1) * bucket.design)
+        return newton_step(objective, x, gradient, information, (bucket.a, bucket.b) if bucket.b.numel() else None)
+
+
+class SaturatedPart(LinearPart):
+    """A free probability for each group; the monotone M-step is a weighted isotonic regression."""
+
+    exact = conjugate = True
+
+    def __init__(self, site: str, groups: Groups, monotone: bool, imagined: Tensor) -> None:
+        super().__init__(site, groups, "identity", None, monotone, imagined)
+
+    def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
+        design = np.eye(len(lattice))
+        a, b = _limits(lattice, design, 0.0, 1.0, self.monotone)
+        below_top = design[-1] - design[: -1 if self.monotone else 0]  # implied, but the bijection needs it
+        return design, np.concatenate([a, below_top]), np.pad(b, (0, len(below_top)))
+
+    def _probability(self, coefficients: Tensor) -> Tensor:
+        return coefficients
+
+    @cached_property
+    def buckets(self) -> list[_Bucket]:
+        return self._buckets([len(lattice.steps) for lattice in self.groups.lattices], smallest=8)
+
+    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
+        counts = self._with_prior(counts, prior)
+        total = counts.sum(-2)
+        p = counts[..., 0, :] / total
+        if not self.monotone:
+            return {self.site: p}
+        p, total, previous = _spare(p), _spare(total), _spare(values[self.site])
+        for bucket in self.buckets:
+            target = p[:, bucket.groups]
+            falls = torch.einsum("pig,ieg->pie", target, bucket.a) < 0
+            particle, item = falls.any(-1).nonzero().unbind(1)
+            if not len(item):
+                continue
+            at, a, b = (particle[:, None], bucket.groups[item]), bucket.a[item], bucket.b[item]
+            weight = total[at] / total[at].sum(-1, keepdim=True)
+            # A slight pull toward the previous value keeps empty groups determined and moves no maximum.
+            pull = weight * p[at] + 1e-6 * previous[at]
+            tied = a.bmm(previous[at].unsqueeze(-1)).squeeze(-1) <= b + 1e-12
+            p[at] = solve_quadratic((weight + 1e-6).diag_embed(), pull, a, b, tied)
+        return {self.site: p[:, :-1].clamp(EDGE, 1 - EDGE)}
+
+    @cached_property
+    def _turns(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Groups at even and at odd heights, none of which bounds another, with those below and above each.
+
+        Lists of neighbours are padded with the places of a 0 and a 1 after the last group.
+        """
+        groups, below, above, odd = self.groups, [], [], []
+        for start, lattice in zip(groups.starts, groups.lattices, strict=True):
+            steps = start + lattice.steps[: None if self.monotone else 0]
+            below += [steps[steps[:, 1] == g, 0] for g in range(start, start + len(lattice))]
+            above += [steps[steps[:, 0] == g, 1] for g in range(start, start + len(lattice))]
+            odd += list(np.unique(lattice.bits.sum(axis=1), return_inverse=True)[1] % 2)
+        lower, upper = (
+            _padded([np.append(own, end) for own in lists], end, groups.device)
+            for lists, end in ((below, len(groups)), (above, len(groups) + 1))
+        )
+        turns = [torch.as_tensor(np.flatnonzero(np.equal(odd, turn)), device=groups.device) for turn in (0, 1)]
+        return [(own, lower[own], upper[own]) for own in turns]
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        p, counts = _spare(_spare(values[self.site]), 1.0), counts + self.imagined
+        for own, below, above in self._turns:
+            moved = truncated_beta_move(p[:, own], counts[..., own], p[:, below].amax(-1), p[:, above].amin(-1))
+            p.index_copy_(1, own, moved)
+        return {self.site: p[:, :-2]}

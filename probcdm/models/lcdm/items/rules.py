@@ -1,0 +1,208 @@
+"""Item rules: how the attributes that an item needs combine into a chance of success."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probcdm.models.lcdm.items.groups import Groups, Lattice
+from probcdm.models.lcdm.items.linear import LINKS, LinearPart, SaturatedPart, effects
+from probcdm.models.parts import DeclaredPart, Part, Values
+
+
+class Rule:
+    """Base of item rules. Subclass it with :meth:`priors` and :meth:`probability`.
+
+    A rule of your own is monotone if its formula and priors make it so.
+
+    Examples
+    --------
+    DINA, rebuilt:
+
+    >>> import pyro.distributions as dist
+    >>> class MyDINA(Rule):
+    ...     def priors(self, groups):
+    ...         two = groups.tensor([2.0] * groups.n_items)
+    ...         return {"guess": dist.Beta(two, 2 * two), "gain": dist.Beta(2 * two, two)}
+    ...
+    ...     def probability(self, values, groups):
+    ...         guess, gain = values["guess"][groups.item], values["gain"][groups.item]
+    ...         return guess + (1 - guess) * gain * (groups.share == 1)
+    """
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def priors(self, groups: Groups) -> Mapping[str, Any]:
+        """A Pyro distribution for each parameter, by name."""
+        raise NotImplementedError(f"{type(self).__name__} must define priors(self, groups).")
+
+    def probability(self, values: Values, groups: Groups) -> Tensor:
+        """(G,) each group's chance of a right answer, given one value of each parameter."""
+        raise NotImplementedError(f"{type(self).__name__} must define probability(self, values, groups).")
+
+    def reduce(self, patterns: np.ndarray) -> np.ndarray:
+        """For patterns (L, k) of an item's attributes, the pattern that each is treated as."""
+        return patterns
+
+    def terms(self, p: Tensor, lattice: Lattice, attributes: Sequence[str], scale: str | None) -> tuple[str, Values]:
+        """The scale and the named terms that describe one item's success probabilities ``p`` (..., G).
+
+        ``scale`` is "logit", or None for the rule's own terms.
+        """
+        return "logit", linear_terms(p, lattice, attributes, "logit", None)
+
+    def bind(self, groups: Groups, monotone: bool, site: str) -> Part:
+        """The rule's part of the program. ``site`` is a name that is free for it to use."""
+        return DeclaredPart(self.name, self.priors(groups), lambda v: self.probability(v, groups), len(groups), False)
+
+
+def effect_name(subset: Sequence[int], attributes: Sequence[str]) -> str:
+    return ":".join(attributes[k] for k in subset) or "intercept"
+
+
+def linear_terms(p: Tensor, lattice: Lattice, attributes: Sequence[str], link: str, order: int | None) -> Values:
+    """The intercept, main effects and interactions under a link."""
+    subsets, design = effects(lattice, order)
+    first = design.argmax(axis=0)  # each effect is read off the lowest group that has it
+    values = LINKS[link].forward(p[..., first]) @ p.new_tensor(np.linalg.inv(design[first]).round()).T
+    names = [effect_name(subset, attributes) for subset in subsets]
+    return {names[i]: values[..., i] for i in sorted(range(len(names)), key=lambda i: (len(subsets[i]), subsets[i]))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltInRule(Rule):
+    """A rule with the weak Beta prior on each group's success probability.
+
+    Parameters
+    ----------
+    strength : float
+        How many students the prior is worth for each coefficient.
+    low, high : float
+        The success rates of those imagined students with none and with all of the item's attributes.
+    """
+
+    strength: float = 2.0
+    low: float = 0.2
+    high: float = 0.8
+    short: ClassVar[str]
+    link: ClassVar[str] = "logit"
+
+    def __post_init__(self) -> None:
+        if not (self.strength >= 0 and 0 < self.low <= self.high < 1):
+            raise ValueError("A rule's prior needs strength >= 0 and 0 < low <= high < 1.")
+
+    @property
+    def name(self) -> str:
+        return self.short
+
+    @property
+    def order(self) -> int | None:
+        """The most attributes in one effect; None where every group has a probability of its own."""
+        return None
+
+    def bind(self, groups: Groups, monotone: bool, site: str) -> Part:
+        rate = self.low + (self.high - self.low) * groups.share
+        imagined = self.strength * torch.stack([rate, 1 - rate])
+        if self.order is None:
+            return SaturatedPart(f"{site}_success", groups, monotone, imagined)
+        return LinearPart(f"{site}_effects", groups, self.link, self.order, monotone, imagined)
+
+    def terms(self, p: Tensor, lattice: Lattice, attributes: Sequence[str], scale: str | None) -> tuple[str, Values]:
+        link = scale or self.link
+        return link, linear_terms(p, lattice, attributes, link, self.order if link == self.link else None)
+
+
+@dataclass(frozen=True)
+class LogLinearRule(BuiltInRule):
+    """The LCDM's own rule, ``"lcdm"``: main effects and interactions on the logit scale.
+
+    Parameters
+    ----------
+    max_order : int, optional
+        The most attributes in one interaction. By default all are present, as in G-DINA.
+    """
+
+    max_order: int | None = None
+    short = "lcdm"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_order is not None and self.max_order < 1:
+            raise ValueError("max_order must be at least 1.")
+
+    @property
+    def order(self) -> int | None:
+        return self.max_order
+
+
+@dataclass(frozen=True)
+class DINA(BuiltInRule):
+    """``"dina"``: students with every needed attribute may slip; all others guess."""
+
+    short = "dina"
+
+    def reduce(self, patterns: np.ndarray) -> np.ndarray:
+        return patterns & patterns.all(axis=1, keepdims=True)
+
+    def terms(self, p: Tensor, lattice: Lattice, attributes: Sequence[str], scale: str | None) -> tuple[str, Values]:
+        if scale is None:
+            return "probability", {"guess": p[..., 0], "slip": 1 - p[..., 1]}
+        return super().terms(p, lattice, attributes, scale)
+
+
+@dataclass(frozen=True)
+class DINO(DINA):
+    """``"dino"``: students with any needed attribute may slip; those with none guess."""
+
+    short = "dino"
+
+    def reduce(self, patterns: np.ndarray) -> np.ndarray:
+        return patterns | patterns.any(axis=1, keepdims=True)
+
+    def terms(self, p: Tensor, lattice: Lattice, attributes: Sequence[str], scale: str | None) -> tuple[str, Values]:
+        scale, terms = super().terms(p, lattice, attributes, scale)
+        return scale, {"|".join(attributes) if name == ":".join(attributes) else name: v for name, v in terms.items()}
+
+
+@dataclass(frozen=True)
+class CRUM(BuiltInRule):
+    """``"crum"``: attributes add on the logit scale. Also known as the linear logistic model."""
+
+    short = "crum"
+
+    @property
+    def order(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class ACDM(CRUM):
+    """``"acdm"``: attributes add on the probability scale."""
+
+    short = "acdm"
+    link = "identity"
+
+
+@dataclass(frozen=True)
+class RRUM(CRUM):
+    """``"rrum"``: each missing attribute multiplies the full master's chance ``pi_star`` by its ``r``."""
+
+    short = "rrum"
+    link = "log"
+
+    def terms(self, p: Tensor, lattice: Lattice, attributes: Sequence[str], scale: str | None) -> tuple[str, Values]:
+        link, terms = super().terms(p, lattice, attributes, scale)
+        if scale is not None:
+            return link, terms
+        penalties = {f"r:{name}": (-value).exp() for name, value in list(terms.items())[1:]}
+        return "ratio", {"pi_star": p[..., -1], **penalties}
+
+
+RULES: dict[str, type[BuiltInRule]] = {rule.short: rule for rule in (LogLinearRule, DINA, DINO, ACDM, CRUM, RRUM)}

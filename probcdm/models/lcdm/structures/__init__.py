@@ -1,0 +1,1 @@
+"""How attribute patterns are distributed in the population."""

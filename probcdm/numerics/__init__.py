@@ -1,0 +1,1 @@
+"""Optimisers and constraints that know nothing of cognitive diagnosis."""

@@ -1,0 +1,1 @@
+"""A fit as a file, and as ArviZ and pgmpy take it."""

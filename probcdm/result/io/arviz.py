@@ -1,0 +1,140 @@
+"""A fit's posterior as draws, and as the groups that ArviZ reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from probcdm._version import __version__
+from probcdm.errors import DataError
+from probcdm.inference.density import MAX_DENSE, Target
+from probcdm.inference.protocols import Values
+from probcdm.result.base import Fit
+from probcdm.result.lcdm_fit import LCDMFit
+from probcdm.runtime import isolated
+
+MAX_CELLS = 2**28  # of any one group
+DEFAULT_CELLS = 2**26  # the default number of draws keeps within this
+PREDICTIVE_DRAWS = 200
+MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
+
+
+def _is_laplace(fit: Fit) -> bool:
+    """An LCDM's point estimate gets the approximation, unless it is too large for one."""
+    if not isinstance(fit, LCDMFit) or fit.n_draws > 1:
+        return False
+    return fit.problem.size <= MAX_DENSE and fit.problem.size * fit.problem.cost <= MAX_LAPLACE_WORK
+
+
+def _laplace(fit: Fit, n: int) -> Values:
+    target = Target(fit.problem)
+    return target.space.values(target.laplace(fit.estimate.draws).sample(n))
+
+
+def one_by_one(fit: Fit, n: int) -> Iterator[Values]:
+    """``n`` single draws (1, ...) from the posterior or its approximation."""
+    draws, spread = _laplace(fit, n) if _is_laplace(fit) else fit.estimate.draws, fit.estimate.spread
+    for d in np.linspace(0, len(next(iter(draws.values()))) - 1, n).round().astype(int):
+        own = {name: value[d : d + 1] for name, value in draws.items()}
+        yield own | {name: own[name] + sd * torch.randn_like(sd) for name, sd in spread.items()}
+
+
+def _joined(draws: Iterator[Values]) -> Values:
+    listed = list(draws)
+    return {name: torch.cat([one[name] for one in listed]) for name in listed[0]}
+
+
+def _draws(fit: Fit, wanted: int | None) -> tuple[Values, Values, int]:
+    """Draws, their sampler statistics, and the number of chains that they form."""
+    estimate = fit.estimate
+    each = len(fit.data) + sum(value[0].numel() for value in estimate.draws.values())
+    n = wanted or max(4, min(fit.n_draws if fit.n_draws > 1 else 1000, DEFAULT_CELLS // each))
+    if n * each > MAX_CELLS:
+        raise DataError(f"{n:,} draws of this fit are too large to hold. Pass draws={max(MAX_CELLS // each, 1)}.")
+    if _is_laplace(fit) or estimate.spread:  # independent draws, laid out as chains for ArviZ's diagnostics
+        chains = 4 if n >= 16 else 1
+        return _joined(one_by_one(fit, n // chains * chains)), {}, chains
+    every = -(-fit.n_draws // n)
+    draws, stats = (
+        {name: value.unflatten(0, (estimate.chains, -1))[:, ::every].flatten(0, 1) for name, value in group.items()}
+        for group in (estimate.draws, estimate.stats)
+    )
+    independent = estimate.chains == 1 and estimate.method.endswith("SVI")
+    return draws, stats, 4 if independent and len(next(iter(draws.values()))) % 4 == 0 else estimate.chains
+
+
+def to_arviz(fit: Any, predictive: bool, wanted: int | None) -> Any:
+    import arviz
+    import xarray as xr
+
+    data, students = fit.data, {"student": np.asarray(fit.data.students)}
+    approximation = "Laplace" if _is_laplace(fit) else "variational" if fit.estimate.method.endswith("SVI") else None
+    attributes = {
+        "inference_library": "probcdm",
+        "inference_library_version": __version__,
+        "engine": fit.estimate.method,
+        "approximation": approximation or ("point estimate" if fit.n_draws == 1 else "none"),
+    }
+
+    def group(tables: dict[str, Any], chains: int, labels: dict[str, dict[str, Any]]) -> Any:
+        variables = {}
+        coordinates: dict[str, Any] = {}
+        for name, table in tables.items():
+            array = table.cpu().numpy() if isinstance(table, torch.Tensor) else table
+            own = labels.get(name, {})
+            dimensions = [*own, *(f"{name}_dim_{i}" for i in range(len(own), array.ndim - 1))]
+            variables[name] = (["chain", "draw", *dimensions], array.reshape(chains, -1, *array.shape[1:]))
+            coordinates |= {"chain": np.arange(chains), "draw": np.arange(len(array) // chains)}
+            coordinates |= {dimension: np.asarray(values) for dimension, values in own.items()}
+        return xr.Dataset(variables, coordinates, attributes)
+
+    def parameters(draws: Values, chains: int) -> Any:
+        derived, labels = fit.labelled(draws)
+        return group(draws | derived, chains, labels)
+
+    # Answers are a table where most cells are filled, and a log otherwise.
+    student, item, score = data.triples()
+    wide = 4 * data.n_answers >= np.prod(data.shape)
+    layout = students | {"item": np.asarray(data.items)} if wide else {"answer": np.arange(data.n_answers)}
+
+    def laid_out(right: np.ndarray) -> np.ndarray:
+        if not wide:
+            return right.astype(np.int8)
+        table = np.full(data.shape, np.nan, dtype=np.float32)
+        table[student, item] = right
+        return table
+
+    def replicated(draws: Values, chains: int) -> Any:
+        n = len(next(iter(draws.values())))
+        singles = ({name: value[d : d + 1] for name, value in draws.items()} for d in range(n))
+        answers = np.stack([laid_out(fit.problem.simulate(one)[0]) for one in singles])
+        return group({"answers": answers}, chains, {"answers": layout})
+
+    observed = xr.Dataset({"answers": (list(layout), laid_out(score))}, layout)
+    if not wide:
+        names = {"student": data.students[student], "item": data.items[item]}
+        observed = observed.assign_coords({name: ("answer", np.asarray(x)) for name, x in names.items()})
+    if predictive:
+        wanted = wanted or min(PREDICTIVE_DRAWS, max(4, DEFAULT_CELLS // observed["answers"].size))
+        if wanted * observed["answers"].size > MAX_CELLS:
+            raise DataError(f"{wanted:,} replicates of the answers are too large to hold. Pass fewer draws.")
+    with isolated(fit.seed or 0, fit.device), torch.no_grad():
+        draws, stats, chains = _draws(fit, wanted)
+        groups = {
+            "posterior": parameters(draws, chains),
+            "log_likelihood": group({"answers": fit.log_likelihoods(draws)}, chains, {"answers": students}),
+            "observed_data": observed,
+        }
+        if stats:
+            groups["sample_stats"] = group(stats, chains, {})
+        if predictive:
+            assert wanted is not None
+            prior = fit.problem.sample_prior(wanted)
+            groups["posterior_predictive"] = replicated(draws, chains)
+            groups |= {"prior": parameters(prior, 1), "prior_predictive": replicated(prior, 1)}
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(attrs=attributes, **groups)
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups})

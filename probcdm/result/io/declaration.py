@@ -1,0 +1,85 @@
+"""A model as plain data, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probcdm.data import Hierarchy, QMatrix
+from probcdm.data.labels import listed
+from probcdm.errors import DataError
+from probcdm.models import LCDM, Baseline, HierCDF, Model
+from probcdm.models.hiercdf.interactions import INTERACTIONS
+from probcdm.models.lcdm.items.rules import RULES
+from probcdm.models.lcdm.structures.base import STRUCTURES
+
+MODELS: dict[str, Any] = {kind.__name__: kind for kind in (LCDM, HierCDF, Baseline)}
+BUILT_IN: dict[str, Mapping[str, Any]] = {"rule": RULES, "structure": STRUCTURES, "interaction": INTERACTIONS}
+
+
+def _part(role: str, part: Any) -> dict[str, Any]:
+    if BUILT_IN[role].get(part.name) is type(part):
+        return {"name": part.name, "settings": asdict(part)}
+    return {"custom": type(part).__name__}
+
+
+def _parts(model: Model) -> dict[str, list[dict[str, Any]]]:
+    given = {role: part for role, part in model.arguments().items() if role in BUILT_IN}
+    return {role: [_part(role, one) for one in (p if isinstance(p, list) else [p])] for role, p in given.items()}
+
+
+def describe(model: Model) -> dict[str, Any]:
+    kind = type(model).__name__
+    if MODELS.get(kind) is not type(model):
+        raise DataError(f"Only {listed(MODELS)} can be saved, not {kind}. Declare it through parts of your own.")
+    q, arguments = model.qmatrix, model.arguments()
+    anchors, priors = arguments.pop("anchors", None), arguments.pop("priors", None)
+    hierarchy = arguments.pop("hierarchy", None)
+    return {
+        "kind": kind,
+        "items": q.items,
+        "attributes": q.attributes,
+        "needs": np.argwhere(q.matrix),
+        "edges": None if hierarchy is None else hierarchy.edges,
+        "anchors": None if anchors is None else anchors.to_dict("list"),
+        "priors": sorted(priors or ()),
+        "parts": _parts(model),
+        "options": {name: value for name, value in arguments.items() if name not in BUILT_IN},
+    }
+
+
+def rebuild(declared: dict[str, Any], given: dict[str, Any]) -> Model:
+    """The declared model, with the user's own parts taken from ``given``."""
+    items, attributes = pd.Index(declared["items"]), pd.Index(declared["attributes"])
+    matrix = np.zeros((len(items), len(attributes)), dtype=bool)
+    matrix[tuple(np.array(declared["needs"]).T)] = True
+    arguments = dict(declared["options"])
+    if declared["edges"] is not None:
+        arguments["hierarchy"] = Hierarchy(declared["edges"])
+    if declared["anchors"] is not None:
+        arguments["anchors"] = pd.DataFrame(declared["anchors"])
+    own = {"priors": declared["priors"]} if declared["priors"] else {}
+    for role, parts in declared["parts"].items():
+        if custom := sorted({part["custom"] for part in parts if "custom" in part}):
+            own[role] = custom
+        else:
+            made = [BUILT_IN[role][part["name"]](**part["settings"]) for part in parts]
+            arguments[role] = made if role == "rule" else made[0]
+    wanted = " and ".join(f"{role}= ({listed(names)})" for role, names in own.items())
+    mismatch = DataError(
+        f"This fit was made with parts of your own. Pass load the same {wanted} as the model had."
+        if own
+        else f"This fit has no parts of your own. Leave out {listed(given)}."
+    )
+    if set(given) != set(own):
+        raise mismatch
+    model = MODELS[declared["kind"]](QMatrix(items, attributes, matrix), **arguments, **given)
+    found = _parts(model)
+    for role in set(own) - {"priors"}:
+        if [part.get("custom") for part in found[role]] != [part.get("custom") for part in declared["parts"][role]]:
+            raise mismatch
+    return model

@@ -1,0 +1,149 @@
+"""A fit as one netCDF file: arrays in groups, and the declaration as JSON. Nothing in it is code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from probcdm._version import __version__
+from probcdm.data import Responses
+from probcdm.data.labels import as_labels
+from probcdm.errors import DataError
+from probcdm.files import atomic
+from probcdm.inference import Estimate
+from probcdm.models import Model
+from probcdm.result.io.declaration import describe, rebuild
+
+FORMAT = 1
+Arrays = dict[str, dict[str, np.ndarray]]
+
+
+class Saved(NamedTuple):
+    """What a file holds of a fit."""
+
+    model: Model
+    data: Responses
+    estimate: Estimate
+    prior: bool
+    seed: int | None
+
+
+def _digest(header: str, arrays: Arrays) -> str:
+    digest = hashlib.sha256(header.encode())
+    for group in sorted(arrays):
+        for name in sorted(arrays[group]):
+            digest.update(np.ascontiguousarray(arrays[group][name]).data)
+    return digest.hexdigest()
+
+
+def _json(content: Any) -> str:
+    return json.dumps(content, default=lambda value: value.tolist())
+
+
+def _answers(data: Responses) -> dict[str, np.ndarray]:
+    labels = {
+        "students": data.students,
+        "carried": {name: as_labels(pd.Index(column)) for name, column in data.carried.items()},
+        "groups": None if data.groups is None else [data.groups.name, data.groups],
+    }
+    arrays = {"marks": data.marks.data, "items": data.marks.indices, "starts": data.marks.indptr}
+    arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
+    return arrays if data.weights is None else arrays | {"weights": data.weights}
+
+
+def _responses(arrays: dict[str, np.ndarray], items: pd.Index, notes: list[str]) -> Responses:
+    labels = json.loads(arrays["labels"].tobytes())
+    students = pd.Index(labels["students"])
+    marks = sparse.csr_array((arrays["marks"], arrays["items"], arrays["starts"]), (len(students), len(items)))
+    carried = pd.DataFrame(labels["carried"], index=students) if labels["carried"] else pd.DataFrame()
+    groups = labels["groups"] and pd.Series(labels["groups"][1], name=labels["groups"][0])
+    return Responses(students, items, marks, carried, arrays.get("weights"), groups, tuple(notes))
+
+
+def write(fit: Saved, path: str | os.PathLike[str]) -> None:
+    import h5netcdf
+
+    estimate = fit.estimate
+    tensors = {"posterior": estimate.draws, "sample_stats": estimate.stats, "spread": estimate.spread}
+    arrays: Arrays = {"answers": _answers(fit.data)}
+    names = {}
+    for group, tables in tensors.items():
+        names[group] = {name: name.replace("/", "\N{DIVISION SLASH}") for name in tables}
+        arrays[group] = {}
+        for name, table in tables.items():
+            table = table.to(torch.int8) if table.dtype == torch.bool else table
+            table = table if group == "spread" else table.unflatten(0, (estimate.chains, -1))
+            arrays[group][names[group][name]] = table.cpu().numpy()
+    engine = {name: getattr(estimate, name) for name in ("converged", "method", "chains", "history", "info")}
+    header = _json(
+        {
+            "model": describe(fit.model),
+            "engine": engine,
+            "names": names,
+            "prior": fit.prior,
+            "seed": fit.seed,
+            "notes": fit.data.notes,
+        }
+    )
+    with atomic(path) as draft, h5netcdf.File(draft, "w") as file:
+        file.attrs.update(probcdm_format=FORMAT, probcdm_version=__version__, declaration=header)
+        file.attrs["sha256"] = _digest(header, arrays)
+        for group, own in arrays.items():
+            folder = file.create_group(group) if own else None
+            for name, array in own.items():
+                leading = ["chain", "draw"] if group in ("posterior", "sample_stats") else []
+                dimensions = leading + [f"{name}_dim_{i}" for i in range(array.ndim - len(leading))]
+                assert folder is not None
+                folder.create_variable(name, dimensions, data=array)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
+    import h5py
+
+    if not path.is_file():
+        raise DataError(f"{path} is not a file. Check the name and the folder.")
+    damaged = f"{path} is damaged, or is not a fit that probcdm saved. Copy it again, or fit again."
+    try:
+        with h5py.File(path, "r") as file:
+            attributes = dict(file.attrs)
+            if attributes["probcdm_format"] > FORMAT:
+                raise DataError(
+                    f"{path} was saved by probcdm {attributes['probcdm_version']}, in a newer format than this "
+                    f"version ({__version__}) reads. Upgrade probcdm."
+                )
+            arrays = {
+                group: {name: table[...] for name, table in folder.items() if not table.is_scale}
+                for group, folder in file.items()
+            }
+            intact = _digest(attributes["declaration"], arrays) == attributes["sha256"]
+    except DataError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError) as error:
+        raise DataError(damaged) from error
+    if not intact:
+        raise DataError(damaged)
+    return json.loads(attributes["declaration"]), arrays
+
+
+def read(path: str | os.PathLike[str], device: torch.device, parts: dict[str, Any]) -> Saved:
+    header, arrays = _read(Path(path))
+    model = rebuild(header["model"], parts)
+
+    def tensors(group: str) -> dict[str, torch.Tensor]:
+        own = {name: torch.as_tensor(arrays[group][key], device=device) for name, key in header["names"][group].items()}
+        own = {name: table.bool() if table.dtype == torch.int8 else table for name, table in own.items()}
+        return own if group == "spread" else {name: table.flatten(0, 1) for name, table in own.items()}
+
+    estimate = Estimate(
+        tensors("posterior"), spread=tensors("spread"), stats=tensors("sample_stats"), **header["engine"]
+    )
+    data = _responses(arrays["answers"], model.qmatrix.items, header["notes"])
+    return Saved(model, data, estimate, header["prior"], header["seed"])

@@ -1,0 +1,138 @@
+"""Students drawn from a model or a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from probcdm.data import Responses
+from probcdm.data.labels import listed
+from probcdm.errors import DataError
+from probcdm.fitting import result
+from probcdm.inference import Estimate
+from probcdm.inference.em.step import fitted_to
+from probcdm.inference.protocols import Values
+from probcdm.models import LCDM, Model
+from probcdm.result.base import Fit
+from probcdm.runtime import isolated, usable
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Simulated answers, and the truth behind them.
+
+    Attributes
+    ----------
+    responses : Responses
+    mastery : pandas.DataFrame or None
+        The true states: 0 or 1 under an LCDM, and degrees under HierCDF.
+    parameters : dict of numpy.ndarray
+        The true value of each site of the program.
+    truth : Fit
+        A fit that holds the true parameters, for tables such as ``item_probabilities()``.
+    """
+
+    responses: Responses
+    mastery: pd.DataFrame | None
+    parameters: dict[str, np.ndarray]
+    truth: Any
+
+
+def _blank(model: Model, source: Fit | None, students: int | Responses | None) -> Responses:
+    """The students, each with a mark on the items that they will answer."""
+    if isinstance(students, Responses):
+        return students.aligned(model.qmatrix.items)
+    n = (2000 if source is None else len(source.data)) if students is None else students
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise DataError(f"students must be a positive whole number or Responses, not {students!r}.")
+    marks = np.ones((n, len(model.qmatrix.items)), dtype=np.int8)
+    data = Responses.from_marks(pd.Index(np.arange(1, n + 1)), model.qmatrix.items, marks)
+    if source is None or source.data.groups is None:
+        return data
+    groups = source.data.groups.sort_values()
+    return replace(data, groups=groups.iloc[np.linspace(0, len(groups) - 1, n).round().astype(int)])
+
+
+def _true_values(problem: Any, source: Fit | None, parameters: Mapping[str, Any] | str | None) -> Values:
+    """One draw of every site."""
+    if source is not None:
+        draws, d = source.estimate.draws, int(torch.randint(source.n_draws, (), device=problem.device))
+        values = {name: value[d : d + 1].to(problem.device) for name, value in draws.items()}
+        fresh = {} if isinstance(source.model, LCDM) else problem.sample_students(1)
+        if not getattr(source.model, "pooling", True):  # it has no population but its own students
+            rows = torch.randint(len(source.data), (problem.n_students,), device=problem.device)
+            fresh = {name: values[name][:, rows] for name in fresh}
+        values |= fresh
+    elif parameters == "prior" or not hasattr(problem, "typical_counts"):
+        values = problem.sample_prior(1)
+    else:
+        values = fitted_to(problem, problem.typical_counts())
+        if problem.model.families is not None:
+            values |= {name: prior.sample((1,)) for name, prior in problem.structure.priors.items()}
+    for name, given in parameters.items() if isinstance(parameters, Mapping) else ():
+        if name not in values:
+            raise DataError(f"The model has no parameter {name!r}; it has {listed(values, 20)}.")
+        value = torch.as_tensor(np.array(given), dtype=values[name].dtype, device=problem.device)
+        if value.shape != values[name].shape[1:] or not problem.priors[name].support.check(value).all():
+            raise DataError(f"{name!r} must have the shape {tuple(values[name].shape[1:])}, and lie in its support.")
+        values[name] = value[None]
+    return values
+
+
+def simulate(
+    model_or_fit: Model | Fit,
+    students: int | Responses | None = None,
+    seed: int | None = 0,
+    *,
+    parameters: Mapping[str, Any] | str | None = None,
+    device: str | torch.device = "cpu",
+) -> Simulation:
+    """Draw new students and their answers.
+
+    Parameters
+    ----------
+    model_or_fit : Model or Fit
+        A fit supplies one of its draws. An LCDM alone gets typical items, with guess and slip from 0.05 to
+        0.3, and attributes that go together (a network's come from its prior). Any other model is drawn from
+        its prior.
+    students : int or Responses, optional
+        How many, each answering every item: by default 2,000, or as many as the fit has. Responses lend
+        their students, groups, weights and pattern of missing answers.
+    seed : int or None
+    parameters : mapping or "prior", optional
+        True values for some sites of the program, as in ``Simulation.parameters``; or "prior", to draw an
+        LCDM's from its prior.
+    device : str or torch.device
+
+    Returns
+    -------
+    Simulation
+    """
+    source = model_or_fit if isinstance(model_or_fit, Fit) else None
+    model = model_or_fit if source is None else source.model
+    if not isinstance(model, Model):
+        raise DataError(f"simulate takes a model or a fit, not {type(model).__name__}.")
+    if isinstance(parameters, str) and (parameters != "prior" or source):
+        raise DataError("parameters must be a mapping or, with a model, 'prior'.")
+    where, blank = usable(device), _blank(model, source, students)
+    with isolated(seed, where), torch.no_grad():
+        problem = model.bind(blank, where)
+        if source is not None and isinstance(model, LCDM) and not problem.cohorts.equals(source.problem.cohorts):
+            raise DataError(f"The students must cover the fit's groups, {listed(source.problem.cohorts)}.")
+        values = _true_values(problem, source, parameters)
+        right, states = problem.simulate(values)
+    marks = blank.marks.copy()
+    marks.data = 2 * right.astype(np.int8) - 1
+    responses = replace(blank, marks=marks, notes=())
+    index, columns = responses.students.rename("student"), model.qmatrix.attributes
+    return Simulation(
+        responses,
+        None if states is None else pd.DataFrame(states, index, columns),
+        {name: value[0].cpu().numpy().copy() for name, value in values.items()},
+        result(model, responses, Estimate(values, method="true values"), True, seed, where),
+    )

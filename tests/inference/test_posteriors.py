@@ -1,0 +1,185 @@
+"""Samplers against exact answers and each other, and their results in ArviZ."""
+
+from types import SimpleNamespace
+
+import arviz as az
+import matplotlib
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from conftest import dataset, shared, small_q
+from scipy.special import logsumexp
+
+import probcdm as pc
+from probcdm.inference import NUTS, SVI, Gibbs
+from probcdm.inference.diagnostics import Mixing
+from probcdm.runtime import isolated
+
+matplotlib.use("Agg")
+CHAIN = [("a", "b"), ("b", "c")]
+pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
+
+
+@pytest.mark.parametrize(
+    "engine", [NUTS(chains=2, draws=400, max_draws=400, warmup=100), SVI(4000)], ids=["nuts", "svi"]
+)
+def test_any_program_with_a_known_posterior(engine):
+    def program():
+        x = pyro.sample("x", dist.Normal(torch.zeros(2), 1).to_event(1))
+        pyro.sample("total", dist.Normal(x.sum(), 0.5), obs=torch.tensor(2.0))
+
+    with isolated(0, torch.device("cpu")):
+        x = engine.run(SimpleNamespace(program=program), True).draws["x"]
+    np.testing.assert_allclose(x.mean(0), [8 / 9, 8 / 9], atol=0.1)
+    np.testing.assert_allclose(x.T.cov(), [[5 / 9, -4 / 9], [-4 / 9, 5 / 9]], atol=0.1)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    """Eight students, and their posterior by weighting a million draws of the prior."""
+    q = pd.DataFrame([[1, 0], [0, 1], [1, 1]], list("xyz"), ["a", "b"])
+    answers = pd.DataFrame([[1, 1, 1]] * 3 + [[0, 0, 0]] * 3 + [[1, 0, np.nan], [1, 0, 0]], columns=q.index)
+    random, rate = np.random.default_rng(0), np.array([0.2, 0.8, 0.2, 0.8, 0.2, 0.5, 0.5, 0.8])
+    p = random.beta(1 + 2 * rate, 3 - 2 * rate, (1_000_000, 8))
+    p = p[(p[:, [0, 2, 4, 4, 5, 6]] < p[:, [1, 3, 5, 6, 7, 7]]).all(axis=1)]
+    table = p[:, [[0, 0, 1, 1], [2, 3, 2, 3], [4, 6, 5, 7]]]  # items by the patterns 00, 01, 10, 11
+    y = answers.to_numpy()[:, None, :, None]
+    joint = np.where(np.isnan(y), 1, np.where(y == 1, table, 1 - table)).prod(axis=2)
+    joint = joint * random.dirichlet([1.5] * 4, len(p))
+    weight = joint.sum(axis=2).prod(axis=0)
+    mastery = (joint / joint.sum(axis=2, keepdims=True)) @ [[0, 0], [0, 1], [1, 0], [1, 1]]
+    mean = np.average(p, 0, weight)
+    return q, answers, mean, np.average((p - mean) ** 2, 0, weight) ** 0.5, np.average(mastery, 1, weight)
+
+
+@pytest.mark.parametrize(
+    "engine",
+    [Gibbs(sweeps=2000), NUTS(chains=8, draws=250, warmup=100, r_hat=1.05), SVI(4000)],
+    ids=["gibbs", "nuts", "svi"],
+)
+def test_a_small_lcdm_has_its_exact_posterior(exact, engine):
+    q, answers, mean, sd, mastery = exact
+    fit = pc.fit(pc.LCDM(q), answers, engine)
+    table = fit.item_parameters("probability")
+    np.testing.assert_allclose(table["estimate"], mean, atol=0.02)
+    np.testing.assert_allclose(table["se"], sd, rtol=0.1)
+    np.testing.assert_allclose(fit.mastery(), mastery, atol=0.025)
+
+
+def test_gibbs_and_svi_agree_on_merged_classes_and_groups():
+    q = pd.DataFrame([[1, 0, 0], [1, 1, 0], [1, 1, 1]] * 4, columns=list("abc"))
+    model = pc.LCDM(q, "dina", "independent")
+    data = pc.simulate(model, 600).responses
+    a, b = (pc.fit(model, data, e, groups=np.arange(600) % 2) for e in (Gibbs(r_hat=1.05, ess=200), "svi"))
+    for group in (0, 1):
+        np.testing.assert_allclose(a.class_probabilities(group), b.class_probabilities(group), atol=0.012)
+
+
+@pytest.mark.parametrize(
+    ("rule", "structure"),
+    [("dino", "independent"), ("acdm", "loglinear"), ("crum", "higher-order"), ("rrum", "saturated")],
+)
+def test_svi_and_nuts_agree_and_stay_monotone(rule, structure):
+    model = pc.LCDM(small_q(), rule, structure)
+    data = pc.simulate(model, 800).responses
+    fits = [pc.fit(model, data, e) for e in ("svi", NUTS(chains=8, draws=40, max_draws=40, warmup=40))]
+    np.testing.assert_allclose(fits[0].item_probabilities(), fits[1].item_probabilities(), atol=0.03)
+    for fit in fits:
+        last = fit.probabilities[0][:, -len(model.lattices[-1]) :]
+        assert (last[:, :1] <= last).all()
+        assert (last <= last[:, -1:]).all()
+
+
+def test_diagnostics_agree_with_arviz():
+    noise = np.random.default_rng(0).normal(size=(4, 1000))
+    x = pd.DataFrame(noise.T).ewm(alpha=0.2).mean().to_numpy().T + np.array([[0], [0], [0], [0.1]])
+    ours = Mixing.of({"x": torch.tensor(x)})
+    assert ours.r_hat == pytest.approx(float(az.rhat(x)), abs=1e-3)
+    assert ours.ess == pytest.approx(float(az.ess(x)), rel=0.1)
+
+
+def test_a_class_of_25_is_not_overconfident():
+    dtmr, truth = dataset("dtmr"), pd.read_csv(shared("data/dtmr/true_profiles.csv"), dtype={"id": str}, index_col=0)
+    fits = [pc.fit(pc.LCDM(dtmr.qmatrix), dtmr.responses.take(np.arange(25) + 25 * n)) for n in range(8)]
+    p = pd.concat([fit.mastery() for fit in fits])
+    p, y = p.to_numpy(), truth.loc[p.index, p.columns].to_numpy()
+    certain = np.maximum(p, 1 - p) > 0.99
+    assert all(fit.converged and "PSO-EM, then Gibbs" in fit.summary() for fit in fits)
+    assert pc.evaluation.log_loss(y, p) <= 0.33
+    assert certain.mean() >= 0.15
+    assert ((p > 0.5) != y)[certain].mean() <= 0.02
+
+
+def test_a_small_class_with_other_parts_goes_on_by_svi(small):
+    few = small.responses.take(np.arange(30))
+    assert pc.fit(pc.LCDM(small_q(), "crum"), few).estimate.method == "PSO-EM, then SVI"
+    assert pc.fit(pc.LCDM(small_q()), few, prior=False).n_draws == 1
+
+
+@pytest.fixture(scope="module")
+def sampled(small):
+    engine = Gibbs(draws=250, r_hat=1.05, ess=100)
+    models = {"lcdm": pc.LCDM(small_q()), "dina": pc.LCDM(small_q(), "dina")}
+    return {name: pc.fit(model, small.responses, engine) for name, model in models.items()}
+
+
+def test_arviz_takes_a_posterior(sampled):
+    trees = {name: fit.to_arviz() for name, fit in sampled.items()}
+    summary = az.summary(trees["lcdm"], var_names="item_parameter", round_to=6)
+    np.testing.assert_allclose(summary["mean"], sampled["lcdm"].item_parameters()["estimate"], atol=1e-5)
+    assert "item_parameter[i3 a:b]" in summary.index
+    assert az.loo(trees["lcdm"]).se > 0
+    lp, total = trees["lcdm"].sample_stats["lp"], trees["lcdm"].log_likelihood["answers"].sum("student")
+    assert np.corrcoef(lp.to_numpy().ravel(), total.to_numpy().ravel())[0, 1] > 0.95
+    assert az.compare(trees).index[0] == "lcdm"
+    assert az.plot_trace(trees["dina"], var_names="class_probabilities") is not None
+    table = pc.evaluation.compare(sampled)
+    assert table["elpd_loo"].idxmax() == table["aic"].idxmin() == "lcdm"
+
+
+def test_each_student_has_a_log_likelihood(small, sampled):
+    tree = sampled["dina"].to_arviz(draws=8, predictive=True)
+    posterior = tree.posterior.isel(chain=1, draw=0)
+    truth = {name: posterior[name].to_numpy() for name in ("dina_success", "class_probabilities")}
+    one = pc.simulate(sampled["dina"].model, 1, parameters=truth).truth
+    y, p = small.responses.to_frame().to_numpy()[:, :, None], one.item_probabilities().to_numpy()
+    expected = logsumexp(np.log(np.where(y == 1, p, 1 - p)).sum(axis=1), axis=1, b=one.class_probabilities())
+    np.testing.assert_allclose(tree.log_likelihood["answers"].isel(chain=1, draw=0), expected)
+    assert list(tree.log_likelihood["student"]) == list(small.responses.students)
+    assert tree.posterior_predictive["answers"].shape[2:] == tree.observed_data["answers"].shape == (600, 12)
+    assert tree.prior_predictive["answers"].shape == (1, 8, 600, 12)
+
+
+def test_a_point_estimate_gives_a_marked_laplace_approximation(ecpe):
+    fit = pc.fit(pc.LCDM(ecpe.qmatrix, "dina"), ecpe.responses)
+    posterior = fit.to_arviz().posterior
+    assert posterior.attrs["approximation"] == "Laplace"
+    np.testing.assert_allclose(
+        posterior["item_parameter"].std(("chain", "draw")), fit.item_parameters()["se"], rtol=0.2
+    )
+
+
+def test_hiercdf_in_arviz(small):
+    data = small.responses.take(np.arange(40))
+    paper = pc.fit(pc.HierCDF(small_q(), CHAIN, pooling=False), data).to_arviz()
+    assert paper.posterior["positive_logit"].shape == (1, 1, 40, 2)
+    assert list(paper.posterior["edge"]) == ["a -> b", "b -> c"]
+    variational = pc.fit(pc.HierCDF(small_q(), CHAIN), data)
+    assert variational.to_arviz(draws=40).log_likelihood["answers"].shape == (4, 10, 40)
+    exact = pc.fit(variational.model, data, NUTS(chains=1, draws=60, max_draws=60, warmup=40, max_depth=4))
+    assert "diverging" in exact.to_arviz().sample_stats
+    assert np.corrcoef(exact.mastery().to_numpy().ravel(), variational.mastery().to_numpy().ravel())[0, 1] > 0.9
+
+
+def test_predictive_checks_find_dependent_items(small):
+    frame = small.responses.to_frame()
+    copied = frame.assign(i1=frame["i0"].where(np.arange(600) % 2 == 0, frame["i1"]))
+    sound, faulty = (pc.evaluation.predictive_check(pc.fit(pc.LCDM(small_q()), x), 100) for x in (frame, copied))
+    cells = pd.crosstab(frame["i0"], frame["i1"]).to_numpy() + 0.5
+    assert sound.pairs.loc[("i0", "i1"), "observed"] == pytest.approx((np.log(cells) * [[1, -1], [-1, 1]]).sum())
+    assert list(sound.totals["observed"]) == list(np.bincount(frame.sum(axis=1).astype(int), minlength=13))
+    assert sound.pairs["p_value"].between(0.02, 0.98).mean() > 0.95
+    assert faulty.pairs.loc[("i0", "i1"), "p_value"] < 0.01
