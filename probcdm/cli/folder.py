@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from probcdm.errors import DataError
-from probcdm.files import atomic
+from probcdm.files import together
 
 
 class Folder:
@@ -18,7 +18,7 @@ class Folder:
     def __init__(self, args: Namespace, names: list[str], replaceable: frozenset[str] = frozenset()) -> None:
         self.path: Path = args.out
         self.names = [name for name in names if not (name == "report.html" and args.no_report)]
-        self.stale = self.path / "report.html" if args.no_report else None
+        self._stale = [self.path / "report.html"] if args.no_report else []  # it describes the earlier results
         self._inputs = [value for name, value in vars(args).items() if isinstance(value, Path) and name != "out"]
         self._guarded = [] if args.overwrite else [name for name in names if name not in replaceable]
         self._check()
@@ -38,8 +38,6 @@ class Folder:
     @contextmanager
     def drafts(self) -> Iterator[dict[str, Path]]:
         """A path for each name. The files take their places only if the block succeeds."""
-        with ExitStack() as stack:
-            yield {name: stack.enter_context(atomic(self.path / name)) for name in self.names}
+        with together([self.path / name for name in self.names], self._stale) as drafts:
+            yield dict(zip(self.names, drafts, strict=True))
             self._check()  # another run may have finished meanwhile
-        if self.stale:
-            self.stale.unlink(missing_ok=True)  # it would describe the results that were replaced

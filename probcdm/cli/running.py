@@ -11,10 +11,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from probcdm.cli.parser import parse
 from probcdm.errors import ConvergenceWarning, DataError, DataWarning
+from probcdm.files import expanded
 
 DONE, UNUSABLE, WARNED, INTERRUPTED = 0, 1, 3, 130
 
@@ -67,6 +69,7 @@ def _fail(args: argparse.Namespace, message: str, code: int) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line on ``argv``, by default the process's arguments, and return its exit code."""
     args = parse(argv)
+    vars(args).update({name: expanded(value) for name, value in vars(args).items() if isinstance(value, Path)})
     args.warnings = []
     try:
         with _ending_cleanly(), _plain_warnings(args.warnings):

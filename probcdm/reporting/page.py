@@ -15,7 +15,7 @@ from probcdm import evaluation
 from probcdm._version import __version__
 from probcdm.data.drawing import MAX_BOXES, svg
 from probcdm.errors import DataError
-from probcdm.files import atomic
+from probcdm.files import atomic, expanded
 from probcdm.reporting.diagnosis import Diagnosis
 from probcdm.reporting.fit_plots import draw_calibration, plot_convergence
 from probcdm.reporting.graph_plots import attribute_graph
@@ -134,9 +134,10 @@ def report(
     --------
     >>> report(fit, "7A.html", fit.data.take(fit.data.carried["class"] == "7A"))  # doctest: +SKIP
     """
-    if Path(path).exists() and not overwrite:
+    path = expanded(path)
+    if path.exists() and not overwrite:
         raise DataError(f"{path} already exists. Choose another name, or pass overwrite=True.")
     page = render(Diagnosis(fit, new, cutoff), title)
     with atomic(path) as draft:
         draft.write_text(page, encoding="utf-8")
-    return Path(path)
+    return path

@@ -1,12 +1,14 @@
 """The command line, called in this process."""
 
 import csv
+import itertools
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from argparse import Namespace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from matplotlib.figure import Figure
 
 import probcdm as pc
 from probcdm.cli import main
+from probcdm.cli.folder import Folder
 
 FIT = "fit responses.csv --qmatrix qmatrix.csv --out out"
 QUICK = FIT + " --engine em --no-report"
@@ -172,6 +175,53 @@ def test_an_interrupted_run_leaves_the_earlier_results(here, monkeypatch, number
     finally:
         signal.signal(signal.SIGINT, usual)
     assert {path.name: path.read_bytes() for path in (here / "out").iterdir()} == before
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize(("trouble", "late"), [(PermissionError, False), (KeyboardInterrupt, True)])
+def test_old_and_new_results_never_mix(tmp_path, monkeypatch, trouble, late):
+    """Each rename in turn is blocked, or is followed at once by Ctrl-C."""
+    names, rename, out = ["mastery.csv", "items.csv", "report.html", "summary.json"], os.replace, tmp_path
+    before = dict.fromkeys(["mastery.csv", "report.html", "summary.json"], b"old")
+    for name in before:
+        (out / name).write_bytes(b"old")
+
+    def replace(source, target):
+        failing = next(count) == failure
+        if late or not failing:
+            rename(source, target)
+        showing = {name: text for name, text in contents(out).items() if name in names}  # what a kill would leave
+        assert len(set(showing.values())) <= 1 and ("summary.json" not in showing or len(showing) == 3)
+        if failing:
+            raise trouble
+
+    monkeypatch.setattr(os, "replace", replace)
+    for failure in range(10):  # noqa: B007
+        count = itertools.count()
+        try:
+            with Folder(Namespace(out=out, no_report=True, overwrite=True), names).drafts() as drafts:
+                for draft in drafts.values():
+                    draft.write_bytes(b"new")
+            break
+        except trouble:
+            assert contents(out) == before and len(os.listdir(out)) == 3
+    assert failure >= 3 and contents(out) == dict.fromkeys(["mastery.csv", "items.csv", "summary.json"], b"new")
+
+
+def test_private_results_at_home(here, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(here))
+    assert run(QUICK + " --out=~/out") == 0
+    for path in (here / "out").iterdir():
+        path.chmod(0o600)
+    assert run(QUICK + " --out=~/out") == 1 and "already holds" in capsys.readouterr().err
+    assert run(QUICK + " --out=~/out --overwrite") == 0
+    assert {path.stat().st_mode & 0o777 for path in (here / "out").iterdir()} == {0o600}
+    assert run("score ~/out responses.csv --out ~/scored --no-report") == 0 and not (here / "~").exists()
+    shutil.copy("qmatrix.csv", "out/items.csv")
+    assert run(QUICK + " --overwrite --qmatrix ~/out/items.csv") == 1 and "is an input" in capsys.readouterr().err
 
 
 def test_text_stays_text_in_every_csv(here):

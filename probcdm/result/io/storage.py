@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import os
+import re
+import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +20,7 @@ from probcdm._version import __version__
 from probcdm.data import Responses
 from probcdm.data.labels import as_labels
 from probcdm.errors import DataError
-from probcdm.files import atomic
+from probcdm.files import atomic, expanded
 from probcdm.inference import Estimate
 from probcdm.models import Model
 from probcdm.result.io.declaration import describe, rebuild
@@ -93,26 +96,59 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
             "notes": fit.data.notes,
         }
     )
-    with atomic(path) as draft, h5netcdf.File(draft, "w") as file:
+    image = io.BytesIO()  # HDF5 crashes after a write of its own fails, so it never sees the disk
+    with h5netcdf.File(image, "w") as file:
         file.attrs.update(probcdm_format=FORMAT, probcdm_version=__version__, declaration=header)
         file.attrs["sha256"] = _digest(header, arrays)
         for group, own in arrays.items():
-            folder = file.create_group(group) if own else None
+            if not own:
+                continue
+            folder = file.create_group(group)
+            leading = ["chain", "draw"] if group in ("posterior", "sample_stats") else []
+            for name, size in zip(leading, next(iter(own.values())).shape, strict=False):
+                folder.dimensions[name] = size
+                folder.create_variable(name, [name], data=np.arange(size))  # a scale, so outside the digest
             for name, array in own.items():
-                leading = ["chain", "draw"] if group in ("posterior", "sample_stats") else []
                 dimensions = leading + [f"{name}_dim_{i}" for i in range(array.ndim - len(leading))]
-                assert folder is not None
-                folder.create_variable(name, dimensions, data=array)
+                variable = folder.create_variable(name, dimensions, data=array)
+                if leading and array.dtype == np.int8:
+                    variable.attrs["dtype"] = "bool"  # xarray's mark; ArviZ takes "diverging" as a mask
+    with atomic(path) as draft:
+        draft.write_bytes(image.getbuffer())
+
+
+def _heaps_are_whole(content: bytes) -> bool:
+    """Whether the objects in each of HDF5's global heaps fill it exactly.
+
+    The heaps hold the text attributes. They have no checksum, and HDF5 walks a broken one for ever.
+    """
+    for heap in re.finditer(rb"GCOL\x01...(.{5}\0{3})", content, re.DOTALL):
+        at, end = heap.end(), heap.start() + int.from_bytes(heap[1], "little")
+        while at + 16 <= end <= len(content):
+            index, size = struct.unpack_from("<H6xQ", content, at)
+            step = 16 + (size + 7) // 8 * 8 if index else size  # object 0 is the free space, with its header
+            if not 16 <= step <= end - at:
+                return False
+            at += step
+    return True
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
     import h5py
 
-    if not path.is_file():
-        raise DataError(f"{path} is not a file. Check the name and the folder.")
-    damaged = f"{path} is damaged, or is not a fit that probcdm saved. Copy it again, or fit again."
     try:
-        with h5py.File(path, "r") as file:
+        if not path.is_file():
+            raise DataError(f"{path} is not a file. Check the name and the folder.")
+        content = path.read_bytes()  # whatever lock another program's HDF5 holds
+    except OSError as error:
+        raise DataError(
+            f"{path} cannot be read: {error.strerror}. Check its permissions, and close any program that holds it."
+        ) from error
+    damaged = f"{path} is damaged, or is not a fit that probcdm saved. Copy it again, or fit again."
+    if not _heaps_are_whole(content):
+        raise DataError(damaged)
+    try:
+        with h5py.File(io.BytesIO(content), "r") as file:
             attributes = dict(file.attrs)
             if attributes["probcdm_format"] > FORMAT:
                 raise DataError(
@@ -126,7 +162,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
             intact = _digest(attributes["declaration"], arrays) == attributes["sha256"]
     except DataError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError) as error:
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError) as error:
         raise DataError(damaged) from error
     if not intact:
         raise DataError(damaged)
@@ -134,7 +170,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
 
 
 def read(path: str | os.PathLike[str], device: torch.device, parts: dict[str, Any]) -> Saved:
-    header, arrays = _read(Path(path))
+    header, arrays = _read(expanded(path))
     model = rebuild(header["model"], parts)
 
     def tensors(group: str) -> dict[str, torch.Tensor]:
