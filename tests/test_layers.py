@@ -10,6 +10,7 @@ from conftest import ROOT
 LAYERS = [
     "errors",
     "files",
+    "fingerprint",
     "runtime",
     "data",
     "numerics",
