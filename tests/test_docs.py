@@ -29,6 +29,10 @@ def demo(tmp_path_factory):
     return folder
 
 
+def test_the_examples_are_found():
+    assert {"README.md", "results.md", "command-line.md"} <= {page.name for page in PAGES}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs(page, demo, tmp_path, monkeypatch):
     text, names = page.read_text("utf-8"), {}

@@ -6,6 +6,7 @@ import nbclient
 import nbformat
 import pytest
 from conftest import ROOT, dataset, shared
+from scipy import stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
 
@@ -39,7 +40,8 @@ def test_the_pso_study(tmp_path):
 def test_the_hiercdf_study(tmp_path):
     dataset("junyi")
     tables = main("inference/hiercdf_paper.py")(["--attributes=10", "--students=600", f"--out={tmp_path}"])
-    assert tables["table3"]["auc"].between(0.5, 1).all()
+    auc = tables["table3"]["auc"]
+    assert auc.between(max(0.6, auc["item means"] - 0.02), 1).all() and auc.nunique() > 10
     assert {path.name for path in tmp_path.glob("*.png")} == {"figure4.png", "figure5.png", "figure7.png"}
 
 
@@ -51,7 +53,9 @@ def test_the_recovery_study():
 def test_the_calibration_studies():
     run = main("inference/calibration.py")
     assert run(["intervals", "--runs=3", "--offline", "--jobs=1"])["coverage"].between(0.88, 1).all()
-    assert run(["ranks", "--runs=2", "--jobs=1"]).drop(columns="p_uniform").sum(axis=1).eq(2).all()
+    counts = run(["ranks", "--runs=2", "--jobs=1"]).drop(columns="p_uniform")
+    assert counts.sum(axis=1).eq(2).all()
+    assert stats.chisquare(counts.sum()).pvalue > 0.001  # the ranks of all parameters together are uniform
     truth = f"--truth={shared('data/dtmr')}"
     assert 0.8 < run(["dtmr", truth])["coverage"]["item_parameter"] < 0.98
     losses = run(["classes", "--runs=1", truth])["log loss"]
@@ -62,13 +66,16 @@ def test_the_local_maxima_study():
     dataset("fraction")
     table = main("inference/local_maxima.py")(["--runs=1", "--effort=0.01"])
     assert (table["swarm"] >= table["EM"] - 0.05).all()
+    assert (table["swarm"] - table["EM"]).max() > 1
 
 
 def test_the_engines_side_by_side():
     dataset("ecpe")
     table = main("inference/engines.py")(["--students=300", "--draws=25"])
     assert len(table) == 6
-    assert table["largest gap"]["Gibbs"] < 0.15
+    assert (table["largest gap"][["Gibbs", "SVI"]] < 0.15).all()
+    modes = table["largest gap"][["MAP", "PSO-EM", "EM"]]
+    assert modes.max() < 0.25 and modes.max() - modes.min() < 0.01
 
 
 @pytest.mark.parametrize("name", ["hierarchies", "engines", "posterior"])

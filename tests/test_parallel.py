@@ -37,6 +37,7 @@ def serial():
 def test_processes_give_the_same_results(serial):
     assert serial["log_likelihood"].is_unique
     pd.testing.assert_frame_equal(pc.study(experiment(), 5, jobs=2), serial, check_exact=True)
+    assert os.getpid() not in set(pc.study(lambda seed: {"process": os.getpid()}, 2, jobs=2)["process"])
 
 
 def test_a_cluster_survives_the_loss_of_a_worker(serial, tmp_path):

@@ -89,6 +89,16 @@ def test_options_reach_the_model(here):
     assert "interaction=mf, not pooled" in repr(pc.load("out/fit.nc").model)
 
 
+def test_weights_cutoff_and_title_reach_the_results(here):
+    weights = 1 + np.arange(600) % 3
+    pd.read_csv("responses.csv", dtype=str).assign(w=weights).to_csv("responses.csv", index=False)
+    assert run(FIT + " --engine em --weights w --cutoff 0.95 --title Term-2") == 0
+    fit = pc.load("out/fit.nc")
+    assert fit.data.weights is not None and np.allclose(fit.data.weights / fit.data.weights[0], weights)
+    assert table("out/students.csv")["mastered"].tolist() == ((100 * fit.mastery()).round() >= 95).sum(axis=1).tolist()
+    assert "<title>Term-2</title>" in (here / "out/report.html").read_text(encoding="utf-8")
+
+
 def test_a_network_with_too_many_patterns_to_list(here):
     names = [f"k{k}" for k in range(30)]
     q = pd.DataFrame(np.tile(np.eye(30, dtype=int), (2, 1)), [f"i{j}" for j in range(60)], names)

@@ -71,6 +71,12 @@ def test_a_learned_hierarchy_is_reduced_stable_and_usable(data, tmp_path):
     assert pc.load(tmp_path / "fit.nc").model.hierarchy == pc.Hierarchy(CHAIN)
 
 
+def test_a_weakly_supported_edge_is_not_stable():
+    few = pc.simulate(pc.LCDM(Q, hierarchy=CHAIN), 60, seed=1).responses
+    stability = ev.learn_hierarchy(few, Q).stability(10, jobs=1)["stability"]
+    assert stability.between(0, 1, inclusive="neither").any()
+
+
 def test_few_answers_give_no_edges():
     assert ev.learn_hierarchy(pc.simulate(pc.LCDM(Q), 30).responses, Q).edges == []
 
@@ -94,6 +100,7 @@ def test_the_recovery_study(monkeypatch, capsys):
 def test_the_error_rate_studies(monkeypatch, capsys):
     dataset("timss07")
     rows = study(monkeypatch, capsys, "error_rates.py", "analytic")
-    assert all(float(rate) < 10 for rate in rows[-1][-4:])
-    assert len(study(monkeypatch, capsys, "error_rates.py", "bootstrap", "--replicates", "2")) == 2
+    assert all(0 < float(rate) < 10 for rate in rows[-1][-4:])
+    rows = study(monkeypatch, capsys, "error_rates.py", "bootstrap", "--replicates", "2")
+    assert [row[-1] for row in rows] == ["0.0", "0.0"]  # two replicates cannot give a p-value below 1/3
     assert {row[-1] for row in study(monkeypatch, capsys, "error_rates.py", "faults")} == {"100.0"}

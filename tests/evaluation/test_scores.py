@@ -102,6 +102,19 @@ def test_splits_partition_the_answers(small):
     assert sorted([*train.students, *test.students]) == list(small.responses.students)
 
 
+@pytest.mark.parametrize("split", [ev.split_answers, ev.split_students])
+def test_the_seed_fixes_a_split(small, split):
+    first, again, other = (split(small.responses, seed=seed)[1].to_frame() for seed in (1, 1, 2))
+    assert first.equals(again) and not first.equals(other)
+
+
+def test_cross_validation_cannot_predict_coin_tosses():
+    """A fit that had seen the held-out answers would."""
+    tosses = pd.DataFrame(np.random.default_rng(0).integers(2, size=(300, 12)), columns=small_q().index)
+    table = ev.cross_validate(pc.LCDM(small_q()), tosses, 2, engine="em").groupby("predictor").mean()
+    np.testing.assert_allclose(table["auc"], 0.5, atol=0.04)
+
+
 def test_cross_validation_shows_the_baselines(small):
     table = ev.cross_validate(pc.LCDM(small_q()), small.responses, 2, engine="em").groupby("predictor").mean()
     assert table["log_loss"]["model"] < table["log_loss"]["item means"] - 0.05

@@ -47,7 +47,8 @@ def test_class_proportions(lcdm, hiercdf):
     widths = [bar.get_width() for bar in reporting.plot_classes(lcdm, top=3).patches]
     np.testing.assert_allclose(widths[:3], lcdm.class_probabilities().nlargest(3))
     assert sum(widths) == pytest.approx(1)
-    assert sum(bar.get_height() for bar in reporting.plot_classes(hiercdf).patches) == pytest.approx(1)
+    heights = [bar.get_height() for bar in reporting.plot_classes(hiercdf).patches]
+    np.testing.assert_allclose(heights, np.bincount((hiercdf.mastery() > 0.5).sum(axis=1), minlength=4) / 100)
 
 
 def test_item_probabilities(lcdm):
@@ -74,13 +75,18 @@ def test_the_radar(hiercdf):
 def test_convergence(lcdm, small):
     np.testing.assert_allclose(reporting.plot_convergence(lcdm).lines[0].get_ydata(), lcdm.estimate.history)
     sampled = pc.fit(pc.LCDM(small_q(), rule="dina"), small.responses.take(np.arange(40)), engine="gibbs")
-    assert len(reporting.plot_convergence(sampled).lines) == sampled.estimate.chains
+    ax = reporting.plot_convergence(sampled)
+    site, place = ax.get_ylabel().rstrip("]").split("[")
+    assert len(ax.lines) == sampled.estimate.chains
+    drawn = np.concatenate([line.get_ydata() for line in ax.lines])
+    np.testing.assert_array_equal(drawn, sampled.estimate.draws[site].flatten(1)[:, int(place)])
 
 
 def test_calibration_of_the_true_model_is_on_the_diagonal():
     truth = pc.simulate(pc.LCDM(small_q()), 2000, seed=2).truth
     predicted, observed = reporting.plot_calibration(truth, bins=4).lines[1].get_data()
     np.testing.assert_allclose(observed, predicted, atol=0.05)
+    assert len(predicted) == 4  # one chance for all would be on the diagonal too
 
 
 def test_calibration_on_held_out_answers(small):
@@ -95,6 +101,7 @@ def test_734_attributes_do_not_crowd_a_plot(large, name):
     ax = getattr(reporting, f"plot_{name}")(large, *([1] if name == "student" else []))
     ax.figure.canvas.draw()
     assert len(ax.texts) + len(ax.get_xticklabels()) + len(ax.get_yticklabels()) < 30
+    assert ax.has_data()
     assert ax.figure.get_size_inches().max() <= 13
 
 

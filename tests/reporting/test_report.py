@@ -40,13 +40,17 @@ def test_a_wrong_model_is_doubted(small):
 
 def test_no_convergence_heads_the_report(fit, tmp_path):
     stopped = type(fit)(fit.model, fit.data, replace(fit.estimate, converged=False), True, 0, fit.device)
+    assert "Not as it stands" not in pc.reporting.report(fit, tmp_path / "sound.html").read_text(encoding="utf-8")
     assert "Not as it stands" in pc.reporting.report(stopped, tmp_path / "r.html").read_text(encoding="utf-8")
 
 
 def test_a_large_fit_is_tested_on_a_sample(monkeypatch):
     monkeypatch.setattr("probcdm.reporting.review.MAX_WORK", 1000 * 16 * 12)
     truth = pc.simulate(pc.LCDM(small_q()), 1500, seed=1).truth
+    sizes, model_fit = [], pc.evaluation.model_fit
+    monkeypatch.setattr(pc.evaluation, "model_fit", lambda fit: sizes.append(len(fit.data)) or model_fit(fit))
     assert any("on a sample of 1,000 students" in check.answer for check in Review(truth).checks())
+    assert sizes == [1000]
 
 
 def test_the_table_of_students(small):

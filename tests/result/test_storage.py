@@ -131,14 +131,15 @@ def test_a_newer_file_asks_for_an_upgrade(saved):
         pc.load(saved[1])
 
 
-def test_an_interrupted_save_keeps_the_old_file(saved, monkeypatch):
+@pytest.mark.parametrize("step", [(h5netcdf.Group, "create_variable"), (os, "replace")], ids=["early", "late"])
+def test_an_interrupted_save_keeps_the_old_file(saved, monkeypatch, step):
     fit, path = saved
     before = path.read_bytes()
 
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(h5netcdf.Group, "create_variable", interrupt)
+    monkeypatch.setattr(*step, interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit.save(path)
     assert path.read_bytes() == before
