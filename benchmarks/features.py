@@ -80,7 +80,7 @@ def e_step_shares(seed):
     for size in ((2000, 28, 4), (100_000, 40, 6), (10_000, 60, 10)):
         fit = pc.fit(pc.LCDM(simulated(*size, seed)[1]), simulated(*size, seed)[0], "em")
         seconds = measure(partial(fit.problem.expect, fit.estimate.draws, True), 50).seconds
-        share = 4 * len(fit.problem.evidence) * 2 ** size[2] * (size[1] + 1) / seconds / limit
+        share = 4 * len(fit.problem.marginaliser.rows) * 2 ** size[2] * (size[1] + 1) / seconds / limit
         print(f"E-step of {size}: {1000 * seconds:.2f} ms, {share:.0%} of that rate")
 
 

@@ -15,14 +15,16 @@ from probcdm.data import Responses, read_responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
-from probcdm.inference.default import small_sample_posterior
+from probcdm.inference.default import Default
+from probcdm.inference.protocols import suits
 from probcdm.models import LCDM, HierCDF, Model
 from probcdm.result.base import Fit
 from probcdm.result.io import storage
 from probcdm.result.lcdm_fit import LCDMFit
-from probcdm.result.network_fit import LargeNetworkFit, NetworkFit
+from probcdm.result.network_fit import NetworkFit
 from probcdm.result.student_fit import HierCDFFit, StudentFit
 from probcdm.runtime import isolated, usable
+from probcdm.settings import FLAG
 
 
 def result(
@@ -31,11 +33,13 @@ def result(
     """The kind of fit that this model has."""
     kind: type[Fit] = HierCDFFit if isinstance(model, HierCDF) else StudentFit
     if isinstance(model, LCDM):
-        kind = LCDMFit if model.families is None else NetworkFit if model.plan is None else LargeNetworkFit
+        kind = LCDMFit if model.network is None else NetworkFit
     return kind(model, data, estimate, prior, seed, device)
 
 
 def _engine(given: Any) -> Engine:
+    if given is None:
+        return Default()
     name = given.lower().replace("_", "-") if isinstance(given, str) else None
     engine = ENGINES[name]() if name in ENGINES else given() if isinstance(given, type) else given
     if not isinstance(engine, Engine):
@@ -44,14 +48,6 @@ def _engine(given: Any) -> Engine:
             + suggestion(given, ENGINES)
         )
     return engine
-
-
-def _default(model: Model, problem: Any, prior: bool, data: Responses) -> Estimate:
-    estimate = _engine(model.default_engine).run(problem, prior)
-    # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.
-    if prior and estimate.method == "PSO-EM" and getattr(model, "monotone", False):
-        return small_sample_posterior(problem, estimate, data.n_answers)
-    return estimate
 
 
 def fit(
@@ -76,7 +72,8 @@ def fit(
     engine : str or Engine, optional
         "em", "pso-em", "map", "svi", "nuts", "gibbs", "quasi-newton", or an object. By default an LCDM uses
         PSO-EM, and goes on to sample the posterior if the sample is small; a network that is not enumerated
-        uses quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP.
+        uses quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP. An extended LCDM uses MAP in
+        place of PSO-EM.
     prior : bool
         False gives maximum likelihood, as the R packages do.
     seed : int or None
@@ -100,21 +97,20 @@ def fit(
     """
     if not isinstance(model, Model):
         raise DataError(f"The first argument of fit is a model, such as LCDM(q), not {type(model).__name__}.")
-    where, seed = usable(device), None if seed is None else int(seed)
+    FLAG.require("prior", prior)
+    where, seed, chosen = usable(device), None if seed is None else int(seed), _engine(engine)
     answers = read_responses(data, extra=extra, weights=weights, groups=groups).aligned(model.qmatrix.items)
     answers.require_scored()
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
         try:
-            estimate = (
-                _default(model, problem, prior, answers) if engine is None else _engine(engine).run(problem, prior)
-            )
+            estimate = chosen.run(problem, prior)
         except Unsuited as reason:
-            working = [name for name, kind in ENGINES.items() if not kind.refusal(problem, prior)]
-            raise DataError(
-                f"The engine {engine!r} cannot fit {model!r}: {reason}. Use {listed(working, 9)}."
-            ) from None
-    estimate = _checked(estimate, type(engine).__name__)
+            working = [name for name, kind in ENGINES.items() if suits(kind(), problem, prior)]
+            who = "The default engine" if engine is None else f"The engine {engine!r}"
+            remedy = f" Use {listed(working, 9)}." if working else ""
+            raise DataError(f"{who} cannot fit {model!r}: {reason}.{remedy}") from None
+    estimate = _checked(estimate, type(chosen).__name__)
     fitted = result(model, answers, estimate, bool(prior), seed, where)
     fitted.problem = problem
     if not estimate.converged:
@@ -139,8 +135,9 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **par
     path : path
     device : str or torch.device
     **parts
-        Any ``rule``, ``structure``, ``interaction`` or ``priors`` of your own, as the model was given them.
-        A file holds their names, and never code.
+        Any ``rule``, ``structure``, ``interaction`` or ``priors`` of your own, as the model was given them;
+        and as ``extended``, the function or the list of functions that extended it. A file holds their names, and
+        never code.
 
     Returns
     -------

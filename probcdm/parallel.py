@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -24,16 +25,22 @@ from probcdm.runtime import progress_bar
 T = TypeVar("T")
 WORKER_START = 8.0  # seconds of work below which starting processes costs more than it saves
 REPEATED = 5  # kept runs, all with different results, that a function must repeat to claim a folder
+_RUNS: list[int] = []  # for each run under way in any thread, torch's number of threads before the first
+_RUNS_LOCK = threading.Lock()
 
 
 def _on_one_thread(function: Callable[[Any], T], argument: Any) -> T:
     """Sums then round alike wherever a run takes place."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    with _RUNS_LOCK:
+        _RUNS.append(_RUNS[0] if _RUNS else torch.get_num_threads())
+        torch.set_num_threads(1)
     try:
         return function(argument)
     finally:
-        torch.set_num_threads(threads)
+        with _RUNS_LOCK:
+            threads = _RUNS.pop()
+            if not _RUNS:
+                torch.set_num_threads(threads)
 
 
 def each(function: Callable[[Any], T], arguments: Iterable[Any], jobs: int | None, label: str) -> Iterator[T]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import pyro
 import torch
@@ -13,8 +16,12 @@ from tqdm import tqdm
 
 from probcdm.errors import DataError
 
+T = TypeVar("T")
+
 DELAY = 2  # seconds of work before a bar appears
 _SHOW = ContextVar[bool | None]("progress", default=None)
+# Pyro's handlers and parameters, and torch's generator, belong to the whole process: threads take turns.
+_TURN = threading.RLock()
 
 
 def usable(device: str | torch.device) -> torch.device:
@@ -27,20 +34,31 @@ def usable(device: str | torch.device) -> torch.device:
 
 @contextmanager
 def isolated(seed: int | None, device: torch.device, progress: bool | None = None) -> Iterator[None]:
-    """Run with a seeded generator, an empty parameter store and no validation; restore all three after."""
+    """Run alone, with a seeded generator, an empty parameter store and no validation; restore all three after.
+
+    Whatever draws random numbers or runs a Pyro program does so in here.
+    """
     devices = [device] if device.type == "cuda" else []
-    token = _SHOW.set(progress)
-    checked = torch.distributions.Distribution._validate_args
-    try:
-        with torch.random.fork_rng(devices), pyro.get_param_store().scope(), pyro.validation_enabled(False):
-            generators = [torch.default_generator]
-            generators += [torch.cuda.default_generators[torch.cuda._utils._get_device_index(d, True)] for d in devices]
-            for generator in generators:
-                generator.seed() if seed is None else generator.manual_seed(seed)
-            yield
-    finally:
-        _SHOW.reset(token)
-        torch.distributions.Distribution.set_default_validate_args(checked)
+    with _TURN:
+        token = _SHOW.set(progress)
+        checked = torch.distributions.Distribution._validate_args
+        try:
+            with torch.random.fork_rng(devices), pyro.get_param_store().scope(), pyro.validation_enabled(False):
+                cuda = [torch.cuda.default_generators[torch.cuda._utils._get_device_index(d, True)] for d in devices]
+                for generator in (torch.default_generator, *cuda):
+                    generator.seed() if seed is None else generator.manual_seed(seed)
+                yield
+        finally:
+            _SHOW.reset(token)
+            torch.distributions.Distribution.set_default_validate_args(checked)
+
+
+class cached(cached_property[T]):
+    """A cached property that may wait its turn in :func:`isolated`. With Python 3.11's lock it could deadlock."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 class _Bar(tqdm):

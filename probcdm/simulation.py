@@ -15,9 +15,10 @@ from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.fitting import result
 from probcdm.inference import Estimate
-from probcdm.inference.em.step import fitted_to
-from probcdm.inference.protocols import Values
-from probcdm.models import LCDM, Model
+from probcdm.models import Model
+from probcdm.models.base import BoundModel
+from probcdm.program.priors import Dependent, draw
+from probcdm.program.sites import Values
 from probcdm.result.base import Fit
 from probcdm.runtime import isolated, usable
 
@@ -58,29 +59,27 @@ def _blank(model: Model, source: Fit | None, students: int | Responses | None) -
     return replace(data, groups=groups.iloc[np.linspace(0, len(groups) - 1, n).round().astype(int)])
 
 
-def _true_values(problem: Any, source: Fit | None, parameters: Mapping[str, Any] | str | None) -> Values:
+def _true_values(problem: BoundModel, source: Fit | None, parameters: Mapping[str, Any] | str | None) -> Values:
     """One draw of every site."""
     if source is not None:
-        draws, d = source.estimate.draws, int(torch.randint(source.n_draws, (), device=problem.device))
-        values = {name: value[d : d + 1].to(problem.device) for name, value in draws.items()}
-        fresh = {} if isinstance(source.model, LCDM) else problem.sample_students(1)
-        if not getattr(source.model, "pooling", True):  # it has no population but its own students
-            rows = torch.randint(len(source.data), (problem.n_students,), device=problem.device)
-            fresh = {name: values[name][:, rows] for name in fresh}
-        values |= fresh
-    elif parameters == "prior" or not hasattr(problem, "typical_counts"):
-        values = problem.sample_prior(1)
+        values = source.values_for(problem)
+    elif problem.extension.factors:
+        raise DataError("A model's factors cannot be drawn from. Simulate from its fit, or from model.unextended.")
     else:
-        values = fitted_to(problem, problem.typical_counts())
-        if problem.model.families is not None:
-            values |= {name: prior.sample((1,)) for name, prior in problem.structure.priors.items()}
-    for name, given in parameters.items() if isinstance(parameters, Mapping) else ():
+        values = problem.sample_prior(1) if parameters == "prior" else problem.typical()
+    chosen, priors = parameters if isinstance(parameters, Mapping) else {}, problem.priors | problem.extension.priors
+    for name, given in chosen.items():
         if name not in values:
             raise DataError(f"The model has no parameter {name!r}; it has {listed(values, 20)}.")
         value = torch.as_tensor(np.array(given), dtype=values[name].dtype, device=problem.device)
-        if value.shape != values[name].shape[1:] or not problem.priors[name].support.check(value).all():
+        if value.shape != values[name].shape[1:] or not priors[name].support.check(value).all():
             raise DataError(f"{name!r} must have the shape {tuple(values[name].shape[1:])}, and lie in its support.")
         values[name] = value[None]
+    moved, own = set(chosen), problem.student_sites
+    for name, prior in priors.items():  # a site whose prior reads a changed one follows it
+        if name not in moved and isinstance(prior, Dependent) and moved & prior.parents.keys():
+            moved.add(name)
+            values[name] = (problem.sample_students(values) if name in own else draw({name: prior}, (1,), values))[name]
     return values
 
 
@@ -122,8 +121,6 @@ def simulate(
     where, blank = usable(device), _blank(model, source, students)
     with isolated(seed, where), torch.no_grad():
         problem = model.bind(blank, where)
-        if source is not None and isinstance(model, LCDM) and not problem.cohorts.equals(source.problem.cohorts):
-            raise DataError(f"The students must cover the fit's groups, {listed(source.problem.cohorts)}.")
         values = _true_values(problem, source, parameters)
         right, states = problem.simulate(values)
     marks = blank.marks.copy()

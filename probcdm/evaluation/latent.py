@@ -3,58 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from probcdm.errors import DataError
-from probcdm.models import LCDM
+from probcdm.marginal.enumeration.marginaliser import Enumeration
+from probcdm.marginal.enumeration.mixture import Mixture
+from probcdm.marginal.enumeration.rows import Rows
 from probcdm.result import Fit, LCDMFit
 
 
 def listed_fit(fit: Any, statistic: str) -> LCDMFit:
-    """The fit, if it is of an LCDM whose patterns can be listed."""
+    """The fit with its patterns enumerated, if it is of an LCDM whose patterns can be listed."""
     if not isinstance(fit, Fit):
         raise DataError(f"{statistic} takes the result of fit(), not {type(fit).__name__}.")
-    if isinstance(fit.model, LCDM) and len(fit.model.patterns) and isinstance(fit, LCDMFit):
-        return fit
+    if isinstance(fit, LCDMFit):
+        return fit.listed
     raise DataError(
         f"{statistic} needs an LCDM whose mastery patterns can be listed, not {fit.model!r}. Judge this fit by "
         "prediction_scores, diagnosis_scores or predictive_check."
     )
 
 
+def _enumeration(fit: LCDMFit) -> Enumeration:
+    return cast(Enumeration, fit.listed.problem.marginaliser)
+
+
+def distinct(fit: LCDMFit) -> Rows:
+    """The distinct rows of its answers."""
+    return _enumeration(fit).rows
+
+
+def class_of(fit: LCDMFit) -> Tensor:
+    """(patterns,)."""
+    return _enumeration(fit).classes.of_pattern
+
+
+def member(fit: LCDMFit) -> Tensor:
+    """(classes, items) the group that each class falls in."""
+    return _enumeration(fit).classes.member
+
+
 def success_table(fit: LCDMFit) -> Tensor:
     """(classes, items) the chance of a right answer."""
-    return fit.mixture.success[0, fit.mixture.member]
+    return fit.success.mean(0)[member(fit)]
 
 
-def item_groups(fit: LCDMFit, item: int) -> slice:
-    """Where an item's groups lie among those of all items."""
-    start = fit.problem.starts[item]
-    return slice(start, start + len(fit.model.lattices[item]))
+def class_shares(fit: LCDMFit) -> Tensor:
+    """(cohorts, classes)."""
+    return _enumeration(fit).merged(fit.mean_tables).population[0].exp()
+
+
+def pattern_shares(fit: LCDMFit) -> Tensor:
+    """(patterns,) over all cohorts."""
+    return fit.problem.overall(fit.mean_tables.population[0].exp())
 
 
 def squared_weights(fit: LCDMFit) -> Tensor:
     """(rows,) the sum of squared weights of the students that each distinct row stands for."""
-    return torch.as_tensor(np.bincount(fit.problem.evidence.row_of, fit.problem.weights**2), device=fit.device)
+    return torch.as_tensor(np.bincount(distinct(fit).row_of, fit.problem.weights**2), device=fit.device)
 
 
-def answered_rows(fit: LCDMFit) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """For runs of distinct rows: the run, its marks (n, items) of +1, -1 and 0, and its posterior (n, classes)."""
-    evidence = fit.problem.evidence
-    for run, _, (posterior,) in fit.mixture.posteriors(evidence):
-        marks = evidence.marks if len(posterior) == len(evidence) else evidence.marks[run]
-        yield run, torch.as_tensor(marks.toarray(), device=fit.device), posterior
+def answered_rows(fit: LCDMFit) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+    """For runs of distinct rows: the run, what is right and what answered (n, items), and P(class) (n, classes)."""
+    rows = distinct(fit)
+    for run, _, (posterior,) in Mixture(_enumeration(fit).classes, fit.mean_tables).posteriors(rows):
+        right, wrong = rows.outcomes(run)
+        yield run, right, right | wrong, posterior
 
 
 def class_counts(fit: LCDMFit) -> tuple[Tensor, Tensor]:
     """(classes, items) the expected numbers of right answers, and of answers."""
     right, seen = (torch.zeros_like(success_table(fit)) for _ in range(2))
-    for run, marks, posterior in answered_rows(fit):
-        students = posterior.T * fit.problem.evidence.weight[run]
-        right.addmm_(students, (marks > 0).double())
-        seen.addmm_(students, (marks != 0).double())
+    for run, own_right, own_seen, posterior in answered_rows(fit):
+        students = posterior.T * distinct(fit).weight[run]
+        right.addmm_(students, own_right.double())
+        seen.addmm_(students, own_seen.double())
     return right, seen

@@ -11,12 +11,17 @@ import torch
 
 from probcdm.data import Responses
 from probcdm.errors import ConvergenceWarning
-from probcdm.evaluation.latent import success_table
+from probcdm.evaluation.latent import (
+    class_of,
+    pattern_shares,
+    success_table,
+)
 from probcdm.inference import EM
-from probcdm.inference.em.step import fitted_to
-from probcdm.inference.protocols import Values
 from probcdm.marginal.patterns import pattern_names
+from probcdm.marginal.protocols import Tables
 from probcdm.models import LCDM
+from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.program.sites import Values
 from probcdm.result import LCDMFit
 from probcdm.runtime import isolated
 
@@ -29,27 +34,27 @@ def redeclared(model: LCDM, **changes: Any) -> LCDM:
 
 def _nearest(model: LCDM, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the model's patterns next below and next above each of these; equal if it has it."""
-    known, above = pd.Index(pattern_names(model.patterns)), model.above.astype(np.float32)
+    known, ancestors = pd.Index(pattern_names(model.patterns)), model.ancestors.astype(np.float32)
     own = known.get_indexer(pattern_names(patterns))
     if (own >= 0).all():
         return own, own
-    lower, upper = patterns & (~patterns @ above.T == 0), patterns | (patterns @ above > 0)
+    lower, upper = patterns & (~patterns @ ancestors.T == 0), patterns | (patterns @ ancestors > 0)
     return known.get_indexer(pattern_names(lower)), known.get_indexer(pattern_names(upper))
 
 
 @torch.no_grad()
-def start_from(fit: LCDMFit, problem: Any) -> Values:
+def start_from(fit: LCDMFit, problem: LCDMProblem) -> Values:
     """Parameters of a problem on the same items and attributes that come close to the fit's probabilities."""
     lower, upper = (torch.as_tensor(x, device=fit.device) for x in _nearest(fit.model, problem.model.patterns))
-    success, classes = success_table(fit), fit.problem.class_of
+    success, classes = success_table(fit), class_of(fit)
     success = (success[classes[lower]] + success[classes[upper]]) / 2
-    shares = fit.problem.overall(fit.probabilities[1].mean(0))[lower] * (lower == upper)
+    shares = pattern_shares(fit)[lower] * (lower == upper)
     students = problem.n_students * ((1 - SPREAD) * shares + SPREAD / len(shares))
-    group = torch.as_tensor(problem.model.local_groups + problem.starts, device=fit.device).flatten()
-    answers = [group.bincount((students[:, None] * p).flatten(), sum(problem.sizes)) for p in (success, 1 - success)]
-    students = students.repeat(1, len(problem.cohorts), 1)
-    by_rule = torch.stack(answers)[None].split(problem.sizes, -1)
-    return fitted_to(problem, [*by_rule, students if len(problem.cohorts) > 1 else students[:, 0]])
+    group = torch.as_tensor(problem.model.local_groups + problem.model.starts, device=fit.device).flatten()
+    answers = [
+        group.bincount((students[:, None] * p).flatten(), problem.model.n_groups) for p in (success, 1 - success)
+    ]
+    return problem.fitted_to(Tables(torch.stack(answers)[None], students.repeat(1, len(problem.cohorts), 1)))
 
 
 def refit(fit: LCDMFit, model: LCDM, data: Responses | None = None, tolerance: float = 1e-3) -> LCDMFit:

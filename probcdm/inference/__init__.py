@@ -1,6 +1,6 @@
 """Engines. Each sees a problem through the protocols here, and never a concrete model."""
 
-from typing import Any
+from collections.abc import Callable
 
 from probcdm.inference.em.engine import EM
 from probcdm.inference.em.gibbs import Gibbs
@@ -10,9 +10,17 @@ from probcdm.inference.gradient.map import MAP
 from probcdm.inference.gradient.nuts import NUTS
 from probcdm.inference.gradient.quasi_newton import QuasiNewton
 from probcdm.inference.gradient.svi import SVI
-from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited
+from probcdm.inference.protocols import (
+    CheckedEngine,
+    Engine,
+    Estimate,
+    LatentClassProblem,
+    Problem,
+    StudentProblem,
+    Unsuited,
+)
 
-ENGINES: dict[str, Any] = {
+ENGINES: dict[str, Callable[[], CheckedEngine]] = {
     "em": EM,
     "pso-em": PSOEM,
     "map": MAP,

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from probcdm.inference.em.pso import PSOEM
-from probcdm.inference.em.step import log_density
-from probcdm.inference.protocols import Values
-from probcdm.inference.space import Unconstrained
-from probcdm.inference.tracing import centre, latent_sites, sample_sites, site_log_prob
+from probcdm.inference.em.step import EMStep
+from probcdm.inference.protocols import LatentClassProblem, Problem, StudentProblem, checked_start
 from probcdm.numerics import lbfgs
+from probcdm.program.priors import centres
+from probcdm.program.sites import Values, log_joint, outline, sample_sites
+from probcdm.program.unconstrained import Unconstrained
 
 MAX_DENSE = 1500  # beyond this many parameters, correlations are not kept
 INSIDE = 4.0  # a start on a boundary is pulled in to this coordinate
@@ -38,41 +38,38 @@ class Gaussian:
         return self.place(torch.randn_like(self.mean.expand(n, -1)))
 
 
-class Target:
-    """Points (P, D) are evaluated as one batch where the problem has an E-step, and else by tracing."""
+class Density:
+    """The log-density of a problem's traced program, for a batch of points (P, D).
 
-    def __init__(self, problem: Any) -> None:
-        self.problem, self.batched = problem, hasattr(problem, "expect")
-        if self.batched:
-            self.priors = problem.priors
-        else:
-            self.priors = {name: site["fn"] for name, site in latent_sites(problem.program).items()}
+    Particles are ``batched`` where the problem has an E-step: there many cost little more than one.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.batched = problem, isinstance(problem, LatentClassProblem)
+        sites = outline(problem.program, problem.device) if self.batched else sample_sites(problem.program, {})
+        self.priors = {name: site["fn"] for name, site in sites.items() if not site["is_observed"]}
+        self.like = sites[next(iter(self.priors))]["value"]
         self.space = Unconstrained(self.priors)
 
-    def log_density(self, values: Values, prior: bool = True, rough: bool = False) -> Tensor:
+    def log_joint(self, values: Values, prior: bool = True, float32: bool = False) -> Tensor:
         """(P,) on the declared scale."""
-        if self.batched:
-            return log_density(self.problem, values, prior, rough)
-        totals = []
-        for own in zip(*values.values(), strict=True):
-            sites = sample_sites(self.problem.program, dict(zip(values, own, strict=True)))
-            terms = [site_log_prob(site) for name, site in sites.items() if prior or name not in values]
-            totals.append(torch.stack([term.double() for term in terms]).sum())
-        return torch.stack(totals)
+        return log_joint(self.problem.program, values, prior, float32, self.batched)
 
-    def __call__(self, z: Tensor, rough: bool = False) -> Tensor:
-        """(P,) with the Jacobian; ``rough`` allows an E-step in single precision."""
+    def __call__(self, z: Tensor, float32: bool = False) -> Tensor:
+        """(P,) with the Jacobian; ``float32`` allows an E-step in single precision."""
         values, volume = self.space.with_jacobian(z)
-        return (self.log_density(values, True, rough) + volume).to(z.dtype)
+        return (self.log_joint(values, True, float32) + volume).to(z.dtype)
 
-    def start(self, given: Values | None = None) -> Tensor:
-        """(1, D): these values, or else the mode where EM can find it, or else the priors' centres."""
-        if given is None and self.batched:
-            given = PSOEM().run(self.problem, True).draws
-        if given is None:
-            known = self.problem.start() if hasattr(self.problem, "start") else {}
-            given = {name: known.get(name, centre(prior))[None] for name, prior in self.priors.items()}
-        return self.space.point(given).clamp(-INSIDE, INSIDE)
+    def start(self, given: Values | None = None, inside: float = INSIDE) -> Tensor:
+        """(1, D): the last of these draws, or else the mode of the parts; and for other sites their priors' centres."""
+        problem, known = self.problem, {}
+        if given is None and isinstance(problem, LatentClassProblem):
+            given = PSOEM().search(EMStep(problem, True, as_start=True)).draws
+        if isinstance(problem, StudentProblem):
+            known = problem.start()
+        known |= {name: value[-1] for name, value in checked_start(given or {}, self.priors, self.like.device).items()}
+        values = {name: value[None].to(self.like.dtype) for name, value in centres(self.priors, known).items()}
+        return self.space.point(values).clamp(-inside, inside)
 
     def laplace(self, start: Values | None = None) -> Gaussian:
         """The normal at the peak, by differences of gradients; where those cost too much, a narrow one to start."""
@@ -83,5 +80,5 @@ class Target:
         nudges = torch.full_like(z, 1e-5).diag()
         slopes = [lbfgs.value_and_gradient(self, z + some)[1] for some in nudges.split(64)]
         curvature = (lbfgs.value_and_gradient(self, z[None])[1] - torch.cat(slopes)) / 1e-5
-        heights, axes = torch.linalg.eigh((curvature + curvature.T) / 2)
-        return Gaussian(z, axes * heights.abs().clamp(min=0.1).rsqrt())
+        eigenvalues, axes = torch.linalg.eigh((curvature + curvature.T) / 2)
+        return Gaussian(z, axes * eigenvalues.abs().clamp(min=0.1).rsqrt())

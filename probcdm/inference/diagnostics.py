@@ -8,7 +8,7 @@ import torch
 from pyro.ops.stats import effective_sample_size, gelman_rubin
 from torch import Tensor
 
-from probcdm.inference.protocols import Values
+from probcdm.program.sites import Values
 
 MAX_COLUMNS = 2048  # of one site; a larger one is judged by evenly spaced entries
 

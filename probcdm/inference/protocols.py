@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 import torch
 from torch import Tensor
 
-Values: TypeAlias = dict[str, Tensor]
+from probcdm.errors import DataError
+from probcdm.program.parts import BoundPart
+from probcdm.program.priors import Priors
+from probcdm.program.sites import Values
 
 
 class Problem(Protocol):
@@ -22,54 +26,59 @@ class Problem(Protocol):
         """The Pyro program, with no arguments."""
 
 
-class Part(Protocol):
-    """Parameters whose expected log-likelihood depends on one table of counts."""
-
-    structural: bool  # of the population, rather than of items
-    exact: bool  # one call of `maximise` reaches the maximum
-    conjugate: bool  # it has `draw`
-
+@runtime_checkable
+class SizedProblem(Problem, Protocol):
     @property
-    def priors(self) -> Mapping[str, Any]: ...
-
-    def expected_log_likelihood(self, values: Values, counts: Tensor) -> Tensor: ...
-
-    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values | None: ...
-
-    def draw(self, values: Values, counts: Tensor) -> Values:
-        """New values, by a move that keeps their posterior given these counts."""
+    def size(self) -> int:
+        """How many free numbers the program samples."""
 
 
 @runtime_checkable
-class LatentClassProblem(Problem, Protocol):
+class LatentClassProblem(SizedProblem, Protocol):
     """A problem with an E-step. Values have one leading dimension, of particles."""
 
-    @property
-    def priors(self) -> Mapping[str, Any]: ...
+    priors: Priors  # of the parts
+    n_answers: int
+    listed: bool  # its patterns are enumerated
+    monotone: bool
+    weighted: bool
+    weights: np.ndarray  # of the students, averaging one
 
     @property
-    def parts(self) -> Sequence[Part]: ...
+    def parts(self) -> Sequence[BoundPart]: ...
 
     @property
     def cost(self) -> int:
         """The cells that one E-step of one particle works through."""
 
-    def expect(self, values: Values, rough: bool = False) -> tuple[Tensor, list[Tensor]]:
-        """The log-likelihood and each part's expected counts; ``rough`` allows single precision."""
+    @property
+    def laborious(self) -> bool:
+        """Whether thousands of E-steps are out of reach."""
 
-    def plausible_counts(self, n: int) -> list[Tensor]:
-        """Counts for each part from which to start ``n`` particles. Only the first is not random."""
+    def expect(
+        self, values: Values, float32: bool = False, weight: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The log-likelihood and each part's expected counts. ``weight`` (P, students) replaces the students' own."""
+
+    def impute(self, values: Values) -> tuple[Tensor, list[Tensor]]:
+        """As :meth:`expect`, but every student's pattern is drawn from its posterior."""
+
+    def starts(self, n: int) -> Values:
+        """Values of the parts from which to start ``n`` particles. Only the first is not random."""
 
 
 @runtime_checkable
-class StudentProblem(Problem, Protocol):
+class StudentProblem(SizedProblem, Protocol):
     """A problem with parameters for each student, declared in a plate called "students"."""
+
+    pooled: bool  # they are drawn from a population, rather than free
+    separable: bool  # nothing ties students together but the shared sites, so `batch` works
 
     def batch(self, students: Tensor) -> Any:
         """The program for these students alone, unscaled. A student may appear more than once."""
 
     def start(self) -> Values:
-        """Starting values of the parameters that all students share."""
+        """Starting values of some of the parameters that all students share."""
 
 
 @dataclass
@@ -94,6 +103,8 @@ class Estimate:
         The objective as the engine went.
     info : dict
         Further facts, fit for JSON. "advice" says what to do when not converged.
+    variational : bool
+        The draws are independent, from an approximation to the posterior.
     """
 
     draws: Values
@@ -104,28 +115,49 @@ class Estimate:
     stats: Values = field(default_factory=dict)
     history: list[float] = field(default_factory=list)
     info: dict[str, Any] = field(default_factory=dict)
+    variational: bool = False
 
 
 @runtime_checkable
 class Engine(Protocol):
     """Anything with this method can be passed as ``engine=``. Torch's generator is seeded for the call."""
 
-    def run(self, problem: Any, prior: bool) -> Estimate:
+    def run(self, problem: Problem, prior: bool) -> Estimate:
         """Estimate the problem's latent sites; with ``prior=False``, by maximum likelihood."""
 
 
-class Unsuited(ValueError):
-    """An engine cannot work on this problem."""
+class Unsuited(DataError):
+    """An engine cannot work on this problem. The message is a reason, such as "it needs an E-step"."""
 
 
-def require(engine: Any, problem: Any, prior: bool) -> None:
-    """Raise the engine's ``refusal`` of this problem, if it has one."""
-    if reason := engine.refusal(problem, prior):
-        raise Unsuited(reason)
+class CheckedEngine(Engine, Protocol):
+    def check(self, problem: Problem, prior: bool) -> object:
+        """Raise :class:`Unsuited` if ``run`` would."""
 
 
-def too_laborious(problem: Any) -> str | None:
-    """The refusal of engines that take thousands of E-steps, by a problem that says it cannot afford them."""
-    if getattr(problem, "laborious", False):
-        return f"it takes thousands of E-steps, and each works through {problem.cost:,} cells"
-    return None
+def suits(engine: CheckedEngine, problem: Problem, prior: bool) -> bool:
+    try:
+        engine.check(problem, prior)
+    except Unsuited:
+        return False
+    return True
+
+
+def require_prior(prior: bool) -> None:
+    if not prior:
+        raise Unsuited("a posterior needs the prior")
+
+
+def require_affordable(problem: Problem) -> None:
+    """For engines that take thousands of E-steps."""
+    if isinstance(problem, LatentClassProblem) and problem.laborious:
+        raise Unsuited(f"it takes thousands of E-steps, and each works through {problem.cost:,} cells")
+
+
+def checked_start(start: Values, priors: Priors, device: torch.device, whole: bool = False) -> Values:
+    """An engine's ``start``, in float64 on this device. With ``whole``, it must have all of these sites."""
+    for name in priors.keys() | start.keys() if whole else start:
+        if name not in priors or name not in start or start[name].shape[1:] != priors[name].shape():
+            shapes = {site: ("draws", *prior.shape()) for site, prior in priors.items()}
+            raise DataError(f"start does not suit this model at {name!r}. Give draws of the shapes {shapes}.")
+    return {name: value.to(device, torch.float64) for name, value in start.items()}

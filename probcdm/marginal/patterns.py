@@ -10,27 +10,32 @@ MAX_PATTERNS = 2**16
 
 def ancestry(n_attributes: int, edges: np.ndarray) -> np.ndarray:
     """Booleans (K, K): entry [k, j] says that j is a direct or indirect prerequisite of k."""
-    above = np.zeros((n_attributes, n_attributes), dtype=bool)
+    ancestors = np.zeros((n_attributes, n_attributes), dtype=bool)
     if len(edges):
         graph = nx.DiGraph(edges.tolist())
         for child in nx.topological_sort(graph):
             parents = list(graph.predecessors(child))
-            above[child] = above[parents].any(axis=0)
-            above[child, parents] = True
-    return above
+            ancestors[child] = ancestors[parents].any(axis=0)
+            ancestors[child, parents] = True
+    return ancestors
 
 
-def admissible(above: np.ndarray, limit: int = MAX_PATTERNS) -> np.ndarray | None:
+def admissible(ancestors: np.ndarray, limit: int = MAX_PATTERNS) -> np.ndarray | None:
     """Patterns (C, K) that master no attribute without its prerequisites; None if over ``limit``."""
-    patterns = np.zeros((1, len(above)), dtype=bool)
-    for k in np.argsort(above.sum(axis=1), kind="stable"):  # prerequisites come first
-        ready = patterns[:, above[k]].all(axis=1)
+    patterns = np.zeros((1, len(ancestors)), dtype=bool)
+    for k in np.argsort(ancestors.sum(axis=1), kind="stable"):  # prerequisites come first
+        ready = patterns[:, ancestors[k]].all(axis=1)
         if len(patterns) + ready.sum() > limit:
             return None
         grown = patterns[ready]
         grown[:, k] = True
         patterns = np.concatenate([patterns, grown])
     return patterns[np.lexsort(patterns.T[::-1])]
+
+
+def bit_table(n: int) -> np.ndarray:
+    """(2^n, n): every pattern of n attributes, counting in binary with the first attribute highest."""
+    return (np.arange(2**n)[:, None] >> np.arange(n)[::-1] & 1).astype(bool)
 
 
 def pattern_names(patterns: np.ndarray) -> list[str]:

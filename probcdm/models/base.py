@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,10 @@ import torch
 from probcdm.data import Hierarchy, QMatrix, Responses, read_responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.errors import DataError
+from probcdm.program.extension import Extension
+from probcdm.program.priors import Priors
+from probcdm.program.sites import Values
+from probcdm.program.unconstrained import Unconstrained
 
 T = TypeVar("T")
 SYNONYMS = {"gdina": "lcdm", "llm": "crum", "neuralcd": "ncd", "2pl": "irt"}
@@ -35,20 +41,81 @@ def resolve(given: Any, base: type[T], known: Mapping[str, Any], argument: str) 
     )
 
 
+class BoundModel:
+    """A model bound to answers on a device. Engines see it through the protocols of ``probcdm.inference``."""
+
+    priors: Priors  # of the model's own sites; a student's are of one student
+    student_sites: Collection[str] = ()
+    extension: Extension
+
+    def __init__(self, data: Responses, device: torch.device) -> None:
+        self.data, self.device, self.n_students, self.n_answers = data, device, len(data), data.n_answers
+
+    def program(self, table: bool = False) -> Any:
+        """The Pyro program. Its observed value may be a stand-in for the answers, unless ``table`` is true."""
+        raise NotImplementedError
+
+    @cached_property
+    def size(self) -> int:
+        """How many free numbers the program samples."""
+        return Unconstrained(self.priors | self.extension.priors).size
+
+    def sample_prior(self, n: int) -> Values:
+        """Draws (n, ...) of every latent site, which know nothing of any factor."""
+        raise NotImplementedError
+
+    def sample_students(self, shared: Values) -> Values:
+        """Draws (P, students, ...) of any sites that each student has, given the others' (P, ...)."""
+        return {}
+
+    def typical(self) -> Values:
+        """One draw to simulate from."""
+        return self.sample_prior(1)
+
+    def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
+        """At one draw (1, ...): whether each answer in the data is right, drawn afresh; and any true mastery."""
+        raise NotImplementedError
+
+
 class Model:
     """A declaration: a Q-matrix, a hierarchy and parts. It holds no data and no estimates."""
 
     qmatrix: QMatrix
     hierarchy: Hierarchy
-    _last: tuple[Any, torch.device, Any] | None = None
+    edges: np.ndarray  # (E, 2) the hierarchy, on attributes' positions
+    extensions: tuple[Callable[[Any], Any], ...] = ()
+    _last: tuple[Any, torch.device, BoundModel] | None = None
 
-    def bind(self, data: Responses, device: str | torch.device = "cpu") -> Any:
+    def bind(self, data: Responses, device: str | torch.device = "cpu") -> BoundModel:
         """The problem that engines solve: this model on answers that are aligned with its Q-matrix."""
         raise NotImplementedError
 
+    def extended(self, fn: Callable[[Any], Any]) -> Self:
+        """The same program, which also calls ``fn(values)``.
+
+        Parameters
+        ----------
+        fn : callable
+            It gets one value of each site, by name, and may call ``pyro.factor`` and ``pyro.sample``. MAP, SVI and
+            NUTS fit the result.
+        """
+        if not callable(fn):
+            raise DataError(f"extended takes a function of the model's values, not {fn!r}.")
+        model = copy.copy(self)
+        model.extensions = (*self.extensions, fn)
+        return model
+
     @property
-    def default_engine(self) -> str:
+    def unextended(self) -> Self:
+        model = copy.copy(self)
+        model.extensions = ()
+        return model
+
+    def _in_words(self) -> str:
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._in_words()}{', extended' * bool(self.extensions)})"
 
     def arguments(self) -> dict[str, Any]:
         """The arguments, besides the Q-matrix, that declare this model again."""
@@ -58,7 +125,8 @@ class Model:
         """The Pyro distribution of each latent site of the program, by name."""
         items = self.qmatrix.items
         nobody = Responses.from_marks(pd.Index([0]), items, np.zeros((1, len(items)), dtype=np.int8))
-        return dict(self.bind(nobody).priors)
+        problem = self.bind(nobody)
+        return problem.priors | problem.extension.priors
 
     def program(self, data: Any, device: str | torch.device = "cpu") -> Any:
         """The Pyro program, for use with stock ``pyro.infer`` and ``pyro.poutine``.
@@ -73,7 +141,7 @@ class Model:
         if last is None or last[0] is not data or last[1] != device:
             last = data, device, self.bind(read_responses(data).aligned(self.qmatrix.items), device)
             self._last = last if isinstance(data, Responses) else None  # a table could change in place
-        return last[2].program()
+        return last[2].program(table=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_last": None}

@@ -96,7 +96,7 @@ def plot_classes(fit: Any, *, top: int = 15, group: Any = None, ax: Any = None) 
 
     names = fit.model.qmatrix.attributes
     try:
-        shares = fit.class_probabilities(group) if hasattr(fit, "class_probabilities") else None
+        shares = fit.class_probabilities(group) if fit.classifies else None
     except DataError:
         if group is not None:
             raise
@@ -133,7 +133,7 @@ def plot_classes(fit: Any, *, top: int = 15, group: Any = None, ax: Any = None) 
 def _chances(fit: Any, columns: np.ndarray) -> tuple[list[np.ndarray], tuple[str, str]]:
     """For each item its chances of a right answer, weakest students first, and names for the two ends."""
     items = fit.model.qmatrix.items[columns]
-    if hasattr(fit, "item_probabilities"):
+    if fit.classifies:
         table = fit.item_parameters("probability")
         groups = {item: own.sort_values("term")["estimate"].to_numpy() for item, own in table.groupby("item")}
         return [groups[item] for item in items], ("None of its attributes", "All of its attributes")

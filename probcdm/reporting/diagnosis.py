@@ -13,7 +13,6 @@ from scipy import sparse
 
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
-from probcdm.result import HierCDFFit
 
 STEPS = 3  # suggested to each student, at most
 CELLS = 2**20  # worked on at once
@@ -31,7 +30,7 @@ class Diagnosis:
         self.fit, self.data, self.q = fit, fit.responses(new), fit.model.qmatrix
         self.high = min(round(100 * cutoff), 99)
         self.low = min(100 - self.high, self.high - 1)
-        self.degrees = isinstance(fit, HierCDFFit)
+        self.degrees = fit.graded
         self.mastery = fit.mastery(self.data)
         uncertain = self.degrees and (fit.n_draws > 1 or fit.estimate.spread)
         self.sd: np.ndarray | None = fit.mastery_sd(self.data).to_numpy() if uncertain else None
@@ -104,7 +103,7 @@ class Diagnosis:
         mastered, not_yet = ((self.percent >= self.high) & asked).sum(1), ((self.percent <= self.low) & asked).sum(1)
         table = {"answers": self.answers, "right": self.right, "mastered": mastered}
         table |= {"unsure": asked.sum(1) - mastered - not_yet, "not_yet": not_yet, "not_assessed": (~asked).sum(1)}
-        if hasattr(self.fit, "profiles"):
+        if self.fit.classifies:
             with suppress(DataError):  # too many patterns to list
                 table["profile"] = np.where(self.answers == 0, "", self.fit.profiles(self.data))
         table["learn_next"] = names[self.next_steps[:, 0]]

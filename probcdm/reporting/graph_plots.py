@@ -15,7 +15,6 @@ from probcdm.data.layout import layered
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import chosen, spread_over
 from probcdm.reporting.style import BLUE, GREY, INK, LINES, ORANGE, PALE, axes, label, labels, mastery_colours
-from probcdm.result import HierCDFFit
 
 MAX_SPOKES = 12
 
@@ -67,7 +66,7 @@ def plot_hierarchy(
         data = fit.responses(new)
         who = chosen(student, data.students, "student")
         mastery = fit.mastery(data).iloc[who].mean()
-        if isinstance(fit, HierCDFFit) and graph.number_of_edges():
+        if fit.graded and graph.number_of_edges():
             some = data.students[who[spread_over(len(who), 1000)]]
             strength = fit.dependence(data, students=some).mean().loc[list(graph.edges)].to_numpy()
         ax.set_title("Mean mastery of the class" if student is None else f"Mastery of student {label(student)}")
@@ -141,7 +140,7 @@ def plot_student(
     mastery = fit.mastery(data).iloc[:, spokes]
     own = mastery.iloc[who[0]]
     curves = [("Mastery", own, BLUE, "o-"), ("Class mean", mastery.mean(), GREY, ":")]
-    if isinstance(fit, HierCDFFit) and len(fit.model.edges):
+    if fit.graded and len(fit.model.edges):
         # With several parents, Eq. 10 takes the geometric mean. A root has its own mastery either way.
         plus, minus = (
             np.exp(np.log(table.iloc[0]).groupby("child").mean()).reindex(own.index).fillna(own)

@@ -15,7 +15,6 @@ from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import spread_over
 from probcdm.reporting.fit_plots import hidden_answers
-from probcdm.result import HierCDFFit
 
 ENOUGH = 200  # students, for tests of misfit
 MAX_WORK = 4e7  # students times patterns times items of those tests; beyond it they use a sample
@@ -60,13 +59,12 @@ class Review:
     def sample(self) -> Any:
         """The fit on as many students as the tests can afford, or None."""
         fit, data = self.fit, self.data
-        try:
-            patterns = len(getattr(fit.model, "patterns", ()))
-        except DataError:  # too many to list
+        if not (fit.classifies and fit.model.listable):
             return None
+        patterns = len(fit.model.patterns)
         most = int(MAX_WORK / (max(patterns, 16) * self.q.shape[0]))
-        if not patterns or len(data) <= most:
-            return fit if patterns else None
+        if len(data) <= most:
+            return fit
         some = data.take(spread_over(len(data), most))
         if most < 1000 or (data.groups is not None and some.groups.nunique() < data.groups.nunique()):
             return None
@@ -168,7 +166,7 @@ class Review:
 
     def _calls(self) -> Check | None:
         question = "How often is a call of mastered or not right?"
-        if isinstance(self.fit, HierCDFFit):
+        if self.fit.graded:
             pooled = "" if self.fit.model.pooling else " Without pooling, each rests on very few answers."
             answer = "They are degrees of mastery, best used to compare students. They are not pass marks."
             return Check("What do the percentages mean?", "caution" if pooled else "info", answer + pooled)
@@ -181,7 +179,7 @@ class Review:
 
     def _misfit(self) -> Check | None:
         question = "Does the model describe these answers?"
-        if isinstance(self.fit, HierCDFFit):
+        if self.fit.graded:
             return None
         if self.students < ENOUGH:
             return Check(question, "info", f"Not tested: that takes about {ENOUGH} students.")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -20,9 +19,12 @@ from probcdm.data.readers.answer_files import STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
 from probcdm.errors import DataError
 from probcdm.inference import Estimate
-from probcdm.inference.protocols import Values
+from probcdm.models import Model
+from probcdm.models.base import BoundModel
+from probcdm.program.sites import Values
 from probcdm.result.guidance import weakest_prerequisites
-from probcdm.result.io import storage
+from probcdm.result.io import arviz, storage
+from probcdm.runtime import cached
 
 
 class Summary(str):
@@ -47,8 +49,11 @@ class Fit:
     device : torch.device
     """
 
+    classifies: ClassVar[bool] = False  # each student has a pattern
+    graded: ClassVar[bool] = False  # mastery is a degree that passes down the hierarchy
+
     def __init__(
-        self, model: Any, data: Responses, estimate: Estimate, prior: bool, seed: int | None, device: torch.device
+        self, model: Model, data: Responses, estimate: Estimate, prior: bool, seed: int | None, device: torch.device
     ) -> None:
         self.model, self.data, self.estimate = model, data, estimate
         self.prior, self.seed, self.device = prior, seed, device
@@ -56,8 +61,8 @@ class Fit:
     def __reduce__(self) -> tuple[Any, ...]:  # for worker processes: without the caches
         return type(self), (self.model, self.data, self.estimate, self.prior, self.seed, self.device)
 
-    @cached_property
-    def problem(self) -> Any:
+    @cached
+    def problem(self) -> BoundModel:
         """The model bound to the data, as engines see it."""
         return self.model.bind(self.data, self.device)
 
@@ -70,6 +75,27 @@ class Fit:
     def n_draws(self) -> int:
         """How many parameter draws the fit holds. A point estimate is one."""
         return len(next(iter(self.estimate.draws.values())))
+
+    @property
+    def approximation(self) -> str:
+        """What :meth:`posterior_draws` are: "none" if exact, "variational", "Laplace" or "point estimate"."""
+        return "variational" if self.estimate.variational else "point estimate" if self.n_draws == 1 else "none"
+
+    def _pool(self, n: int) -> Values:
+        """The draws to take ``n`` from."""
+        return self.estimate.draws
+
+    def posterior_draws(self, n: int) -> Iterator[Values]:
+        """``n`` single draws (1, ...) from the posterior or its approximation, by torch's generator."""
+        draws = self._pool(n)
+        for d in np.linspace(0, len(next(iter(draws.values()))) - 1, n).round().astype(int):
+            own = {name: value[d : d + 1] for name, value in draws.items()}
+            yield own | {name: own[name] + sd * torch.randn_like(sd) for name, sd in self.estimate.spread.items()}
+
+    def values_for(self, problem: BoundModel) -> Values:
+        """One of the draws at random, to simulate the students of this problem from."""
+        d = int(torch.randint(self.n_draws, (), device=problem.device))
+        return {name: value[d : d + 1].to(problem.device) for name, value in self.estimate.draws.items()}
 
     def _mastery(self, data: Responses) -> np.ndarray:
         raise NotImplementedError
@@ -101,7 +127,7 @@ class Fit:
         table = table.astype(float) if table.dtype == np.float32 else table
         return pd.DataFrame(table, data.students.rename("student"), self.model.qmatrix.attributes, copy=False)
 
-    @cached_property
+    @cached
     def _own_mastery(self) -> np.ndarray:
         return self._mastery(self.data)
 
@@ -278,9 +304,7 @@ class Fit:
             ``predictive``, and fewer where those would be very large. An LCDM's point estimate gives its
             Laplace approximation, which the attribute "approximation" says.
         """
-        from probcdm.result.io.arviz import to_arviz
-
-        return to_arviz(self, predictive, draws)
+        return arviz.to_arviz(self, predictive, draws)
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(self.summary())}</pre>"

@@ -10,14 +10,6 @@ import torch
 from torch import Tensor
 
 
-def ready_patterns(patterns: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """(C, K): the attributes that each pattern lacks although it has all their prerequisites."""
-    ready = ~patterns
-    for parent, child in edges:
-        ready[:, child] &= patterns[:, parent]
-    return ready
-
-
 def weakest_prerequisites(mastery: pd.DataFrame, edges: np.ndarray, threshold: float) -> pd.DataFrame:
     """For each unmastered attribute the name of its least mastered parent, if that is unmastered too."""
     table, names = mastery.to_numpy(), mastery.columns

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from probcdm.inference.em.step import EMStep
-from probcdm.inference.protocols import Values
-from probcdm.inference.space import Unconstrained, base_support, log_prior
+from probcdm.marginal.protocols import Marginaliser, Roster
+from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.program.sites import Values, log_joint
+from probcdm.program.unconstrained import Unconstrained, base_support
 from probcdm.runtime import isolated
 
 MAX_PARAMETERS = 3000  # the information takes their square in memory, and their cube in time
@@ -33,11 +33,11 @@ def _derivative(function: Callable[[Tensor], Tensor], x: Tensor, direction: Tens
 class Tangents:
     """One direction for each free parameter, on the declared scale, at one point."""
 
-    def __init__(self, problem: Any, values: Values) -> None:
+    def __init__(self, problem: LCDMProblem, values: Values) -> None:
         self.problem, self.shapes = problem, {name: value.shape[1:] for name, value in values.items()}
-        blocks = []
+        self.values, self.priors, blocks = values, problem.priors | problem.extension.priors, []
         for name, value in values.items():
-            if base_support(problem.priors[name]) is constraints.simplex:  # each takes from the largest
+            if base_support(self.priors[name]) is constraints.simplex:  # each takes from the largest
                 for row in value.reshape(-1, value.shape[-1]):
                     each = torch.ones_like(row).diag()
                     blocks.append((each - each[row.argmax()])[each[row.argmax()] == 0])
@@ -50,38 +50,36 @@ class Tangents:
         pieces = x.split([shape.numel() for shape in self.shapes.values()], 1)
         return {name: p.reshape(-1, *shape) for (name, shape), p in zip(self.shapes.items(), pieces, strict=True)}
 
-    def jacobian(self) -> Tensor:
-        """(G + cohorts * classes, d): how success probabilities and class shares move along each direction."""
+    def _moves(self, function: Callable[[Values], Tensor]) -> Iterator[Tensor]:
+        at_once = max(1, 2**18 // self.problem.tables(self.values).population.numel())
+        for run in zip(self.points.split(at_once), self.directions.split(at_once), strict=True):
+            yield _derivative(lambda x: function(self._values(x)) + 0 * x[:, :1], *run)
 
-        def probabilities(x: Tensor) -> Tensor:
-            mixture = self.problem.mixture(*self.problem.probabilities(self._values(x)))
-            return torch.cat([mixture.success, mixture.shares.flatten(1)], 1)
+    def jacobian(self, function: Callable[[Values], Tensor]) -> Tensor:
+        """(M, d): how the quantities (P, M) that a function gives move along each direction."""
+        return torch.cat(list(self._moves(function))).T
 
-        at_once = max(1, 2**18 // len(self.problem.classes))
-        runs = zip(self.points.split(at_once), self.directions.split(at_once), strict=True)
-        return torch.cat([_derivative(probabilities, *run) for run in runs]).T
+    def outer_products(self, marginaliser: Marginaliser, weights: list[np.ndarray]) -> list[Tensor]:
+        """For each set of weights, the weighted sum over students of the outer product of their score."""
+        moves = self._moves(lambda values: marginaliser.merged(self.problem.tables(values)).flat())
+        along = torch.cat([some.to_sparse() for some in moves]).coalesce()
+        along = along if len(along.values()) < 0.02 * along.numel() else along.to_dense()
+        totals = [self.points.new_zeros(len(along), len(along)) for _ in weights]
+        for students, counts in marginaliser.scores(self.problem.tables(self.values)):
+            scores = along @ counts.flat().T
+            for total, weight in zip(totals, weights, strict=True):
+                total.addmm_(scores * scores.new_tensor(weight[students]), scores.T)
+        return totals
 
-    def prior_curvature(self) -> Tensor:
-        """(d, d)."""
-
-        def total(x: Tensor) -> Tensor:
-            return torch.as_tensor(log_prior(self.problem.priors, self._values(x)), device=x.device).sum() + 0 * x.sum()
+    def prior_curvature(self, prior: bool) -> Tensor:
+        """(d, d) of the program as far as the answers. Its factors count without the prior too."""
 
         def slope(x: Tensor) -> Tensor:
-            return torch.autograd.grad(total(x), x, create_graph=True)[0] + 0 * x
+            total = log_joint(self.problem.parameters, self._values(x), prior).sum() + 0 * x.sum()
+            return torch.autograd.grad(total, x, create_graph=True)[0] + 0 * x
 
-        return -_derivative(slope, self.points, self.directions) @ self.directions.T
-
-
-def outer_products(problem: Any, values: Values, jacobian: Tensor, weights: list[Tensor]) -> list[Tensor]:
-    """The sum over distinct rows of each weight times the outer product of the row's score."""
-    totals = [jacobian.new_zeros(jacobian.shape[1], jacobian.shape[1]) for _ in weights]
-    along = jacobian.T.to_sparse() if (jacobian != 0).float().mean() < 0.02 else jacobian.T
-    for run, scores in problem.mixture(*problem.probabilities(values)).scores(problem.evidence):
-        own = along @ scores.T
-        for total, weight in zip(totals, weights, strict=True):
-            total.addmm_(own * weight[run], own.T)
-    return totals
+        with isolated(0, self.problem.device):
+            return -_derivative(slope, self.points, self.directions) @ self.directions.T
 
 
 def _standardised(information: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +89,7 @@ def _standardised(information: Tensor) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True)
 class Covariance:
-    """Of the success probabilities and then the class shares: it is ``root @ root.T``.
+    """Of the success probabilities and then the sites' values, end to end: it is ``root @ root.T``.
 
     The columns of ``unknown`` are directions in which the data say nothing.
     """
@@ -112,54 +110,50 @@ class Covariance:
         return (gradient @ self.root[rows]).norm(dim=1), loose
 
 
-def covariance(problem: Any, values: Values, prior: bool, known_shares: bool = False) -> Covariance | None:
+def covariance(problem: LCDMProblem, values: Values, prior: bool, known_shares: bool = False) -> Covariance | None:
     """With the prior's curvature if it is on, and as a sandwich under weights. None if too large.
 
     ``known_shares`` leaves the class shares out of the information, which makes the errors too small.
     """
-    if Unconstrained(problem.priors).size > MAX_PARAMETERS:
+    if problem.size > MAX_PARAMETERS:
         return None
-    tangents, weights = Tangents(problem, values), [problem.evidence.weight]
-    if problem.data.weights is not None:
-        squares = np.bincount(problem.evidence.row_of, problem.weights**2)
-        weights.append(torch.as_tensor(squares, device=problem.device))
-    jacobian = tangents.jacobian()
-    belief = tangents.prior_curvature() if prior else 0
-    information, *meat = (total + belief for total in outer_products(problem, values, jacobian, weights))
+    tangents, (distinct, row_of) = Tangents(problem, values), problem.marginaliser.roster.distinct()
+    weights = [distinct.weight, np.bincount(row_of, problem.weights**2)][: 1 + problem.weighted]
+    belief = tangents.prior_curvature(prior) if prior or problem.extension.factors else 0
+    information, *meat = (t + belief for t in tangents.outer_products(problem.marginaliser.on(distinct), weights))
+    jacobian = torch.cat([by_success := tangents.jacobian(problem.success), tangents.directions.T])
     if known_shares:
-        own = (jacobian[: sum(problem.sizes)] != 0).any(0)
+        own = (by_success != 0).any(0)
         jacobian, information, meat = jacobian[:, own], information[own][:, own], [m[own][:, own] for m in meat]
     information, scale = _standardised(information)
-    heights, axes = torch.linalg.eigh(information)
-    known, axes = heights > FLAT * heights[-1], scale[:, None] * axes
-    root = axes[:, known] * heights[known].rsqrt()
+    eigenvalues, axes = torch.linalg.eigh(information)
+    known, axes = eigenvalues > FLAT * eigenvalues[-1], scale[:, None] * axes
+    root = axes[:, known] * eigenvalues[known].rsqrt()
     if meat:
         inflation, turn = torch.linalg.eigh(root.T @ meat[0] @ root)
         root = root @ turn * inflation.clamp(min=0).sqrt()
     return Covariance(jacobian @ root, torch.nn.functional.normalize(jacobian @ axes[:, ~known], dim=0))
 
 
-def identified(problem: Any) -> int:
+def identified(problem: LCDMProblem) -> int:
     """The rank of the information at a generic point, for random answers to the items that students saw."""
-    space, data = Unconstrained(problem.priors), problem.data
+    space, roster = Unconstrained(problem.priors), problem.marginaliser.roster
     if space.size > MAX_PARAMETERS:
         return space.size
     random = np.random.default_rng(0)
     rows = _every_form(problem, random, 3 * space.size + 200)
-    made_up = replace(data, weights=None).take(rows)
+    made_up = Roster(roster.marks[rows], roster.cohort[rows], np.ones(len(rows)), roster.n_cohorts)
     rate = np.repeat(random.uniform(0.15, 0.85, len(rows)), np.diff(made_up.marks.indptr))
     made_up.marks.data = np.where(random.random(len(rate)) < rate, 1, -1).astype(np.int8)
     with isolated(0, problem.device), torch.no_grad():
-        generic, step = problem.model.bind(made_up, problem.device), EMStep(problem, True)
-        z = space.point(step.space.result(step.starts(1))).clamp(-3, 3)
-        values = space.values(z + 0.5 * torch.randn_like(z))
-        jacobian = Tangents(generic, values).jacobian()
-        (information,) = outer_products(generic, values, jacobian, [generic.evidence.weight])
-    heights = torch.linalg.eigvalsh(_standardised(information)[0])
-    return int((heights > FLAT * heights[-1]).sum())
+        z = space.point(problem.starts(1)).clamp(-3, 3)
+        generic, distinct = Tangents(problem, space.values(z + 0.5 * torch.randn_like(z))), made_up.distinct()[0]
+        (information,) = generic.outer_products(problem.marginaliser.on(distinct), [distinct.weight])
+    eigenvalues = torch.linalg.eigvalsh(_standardised(information)[0])
+    return int((eigenvalues > FLAT * eigenvalues[-1]).sum())
 
 
-def _every_form(problem: Any, random: np.random.Generator, n: int) -> np.ndarray:
+def _every_form(problem: LCDMProblem, random: np.random.Generator, n: int) -> np.ndarray:
     """About ``n`` students, who between them cover each cohort, each item and the sets of items seen."""
     marks = problem.data.marks
     salt = random.integers(1, 2**40, marks.shape[1] + 1)

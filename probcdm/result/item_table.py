@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from probcdm.marginal.patterns import pattern_names
+from probcdm.models.lcdm.design import Design
+from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.result.information import Covariance
 
 NEAR_END = 1e-4  # a probability this close to 0 or 1 is on a boundary
 TIED = 1e-5  # as are two this close under a monotone constraint
 
 
-def _terms(model: Any, item: int, p: Tensor, scale: str | None) -> tuple[str, list[str], Tensor]:
+def _terms(model: Design, item: int, p: Tensor, scale: str | None) -> tuple[str, list[str], Tensor]:
     lattice = model.lattices[item]
     if scale == "probability":
         return scale, pattern_names(lattice.bits), p
@@ -24,25 +24,25 @@ def _terms(model: Any, item: int, p: Tensor, scale: str | None) -> tuple[str, li
     return scale, list(terms), torch.stack(list(terms.values()), -1)
 
 
-def free_terms(problem: Any, success: Tensor) -> tuple[list[str], list[Tensor]]:
+def free_terms(model: Design, success: Tensor) -> tuple[list[str], list[Tensor]]:
     """The names of the terms of items that are not anchors, and each item's draws (P, T)."""
-    model, names, tables = problem.model, [], []
-    for j, start in enumerate(problem.starts):
+    names, tables = [], []
+    for j in range(len(model.rules)):
         if j not in model.fixed:
-            _, own, values = _terms(model, j, success[:, start : start + len(model.lattices[j])], None)
+            _, own, values = _terms(model, j, success[:, model.groups_of(j)], None)
             names += [f"{model.qmatrix.items[j]} {name}" for name in own]
             tables.append(values)
     return names, tables
 
 
-def _gradient(model: Any, item: int, p: Tensor, scale: str | None, n_terms: int) -> Tensor:
+def _gradient(model: Design, item: int, p: Tensor, scale: str | None, n_terms: int) -> Tensor:
     """(T, G) of each term in the item's success probabilities."""
     with torch.enable_grad():
         copies = p.clamp(1e-9, 1 - 1e-9).repeat(n_terms, 1).requires_grad_()
         return torch.autograd.grad(_terms(model, item, copies, scale)[2].diagonal().sum(), copies)[0]
 
 
-def _on_boundary(model: Any, item: int, p: np.ndarray, uses: np.ndarray) -> np.ndarray:
+def _on_boundary(model: Design, item: int, p: np.ndarray, uses: np.ndarray) -> np.ndarray:
     """Terms that use a probability of 0 or 1, or whose highest group is held level with one below it."""
     at_end = (uses & (np.minimum(p, 1 - p) < NEAR_END)).any(axis=1)
     if not model.monotone:
@@ -52,18 +52,20 @@ def _on_boundary(model: Any, item: int, p: np.ndarray, uses: np.ndarray) -> np.n
     return at_end | np.isin(highest, above[np.abs(p[above] - p[below]) < TIED])
 
 
-def item_table(problem: Any, success: Tensor, scale: str | None, errors: Covariance | Tensor | None) -> pd.DataFrame:
+def item_table(
+    problem: LCDMProblem, success: Tensor, scale: str | None, errors: Covariance | Tensor | None
+) -> pd.DataFrame:
     """From draws of every group's success probability (P, G).
 
     With many draws, their mean and standard deviation. With one, ``errors`` is its covariance, or
     bootstrap replicates (B, G), or None where there are too many parameters for either.
     """
     model, pieces = problem.model, []
-    answers = np.bincount(problem.data.marks.indices, minlength=len(problem.starts))
+    answers = np.bincount(problem.data.marks.indices, minlength=len(model.rules))
     if isinstance(errors, Covariance) and scale != "probability":  # the answers say nothing of an infinite logit
         errors = errors.holding((torch.minimum(success[0], 1 - success[0]) < NEAR_END).nonzero()[:, 0])
-    for j, start in enumerate(problem.starts):
-        own = slice(start, start + len(model.lattices[j]))
+    for j in range(len(model.rules)):
+        own = model.groups_of(j)
         unit, names, values = _terms(model, j, success[:, own], scale)
         se, note = torch.full_like(values[0], torch.nan), np.full(len(names), "", dtype=object)
         if j in model.fixed:

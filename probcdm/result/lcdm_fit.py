@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,77 +15,117 @@ from torch import Tensor
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
-from probcdm.inference import EM, Engine
-from probcdm.inference.protocols import Values
-from probcdm.inference.space import Unconstrained
-from probcdm.marginal.enumeration.mixture import Mixture
+from probcdm.inference import EM, Engine, Estimate, QuasiNewton
+from probcdm.inference.density import MAX_DENSE, Density
 from probcdm.marginal.patterns import pattern_names
+from probcdm.marginal.protocols import Posterior, Tables, log_chances
+from probcdm.models import LCDM
+from probcdm.models.base import BoundModel
+from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.parallel import each
-from probcdm.result import guidance, information
+from probcdm.program.sites import Values
+from probcdm.program.unconstrained import Unconstrained
+from probcdm.result import guidance, information, posteriors
 from probcdm.result.base import Fit
 from probcdm.result.item_table import free_terms, item_table
-from probcdm.result.pattern_posterior import PatternPosterior
 from probcdm.result.site_labels import lcdm_labels
-from probcdm.runtime import isolated
+from probcdm.runtime import cached, isolated
 
+MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
 MAX_TABLE = 2**27  # cells of a table of students by patterns
 
 
 class LCDMFit(Fit):
-    """A fitted LCDM. Where it holds many draws, its tables are posterior means."""
+    """A fitted LCDM. Where it holds many draws, its tables are posterior means.
 
-    @cached_property
-    def probabilities(self) -> tuple[Tensor, Tensor]:
-        """For each draw, every item group's chance of success (P, G) and the shares (P, cohorts, patterns)."""
-        return self.problem.probabilities(self.estimate.draws)
+    Tables indexed by pattern raise :class:`~probcdm.DataError` if the patterns are too many to list.
+    """
 
-    @cached_property
+    classifies = True
+    model: LCDM
+    problem: LCDMProblem
+
+    def _like(self, model: LCDM, estimate: Estimate, prior: bool) -> Self:
+        return type(self)(model, self.data, estimate, prior, self.seed, self.device)
+
+    @cached
+    def listed(self) -> Self:
+        """The same fit, with its patterns enumerated."""
+        return self if self.problem.listed else self._like(self.model.enumerated(), self.estimate, self.prior)
+
+    @cached
     def success(self) -> Tensor:
         """(P, G) for each draw, every item group's chance of success."""
-        return self.probabilities[0]
+        return self.problem.success(self.estimate.draws)
 
-    @cached_property
+    @cached
+    def tables(self) -> Tables:
+        """For each draw, the log-probabilities of answers and of the population."""
+        return self.problem.tables(self.estimate.draws)
+
+    @cached
+    def mean_tables(self) -> Tables:
+        """As one draw: those that the fit reports."""
+        population = self.tables.population.logsumexp(0, keepdim=True) - math.log(self.n_draws)
+        return Tables(log_chances(self.success.mean(0, keepdim=True)), population)
+
+    @cached
     def point(self) -> Values:
         """The parameters as one draw: the estimate, or the mean of the draws."""
         return {name: value.mean(0, keepdim=True) for name, value in self.estimate.draws.items()}
 
-    @cached_property
-    def mixture(self) -> Mixture:
-        """The distribution of answers that the fit's tables describe."""
-        return self.problem.mixture(*(table.mean(0, keepdim=True) for table in self.probabilities))
-
-    @cached_property
-    def posterior(self) -> PatternPosterior:
-        return PatternPosterior(self.problem, *self.probabilities)
-
-    @cached_property
+    @cached
     def covariance(self) -> information.Covariance | None:
         return information.covariance(self.problem, self.point, self.prior)
 
-    @cached_property
+    @cached
     def log_likelihood(self) -> float:
-        """At the reported item and class probabilities. It never includes the prior."""
-        return float(self.mixture.expect(self.problem.evidence, torch.float64)[0])
+        """At the reported probabilities of the items and the population. It never includes the prior."""
+        return float(self.problem.marginaliser.expect(self.mean_tables)[0])
 
-    @cached_property
+    @cached
     def n_parameters(self) -> int:
         """The parameters that these items can identify; beyond 3,000, all free parameters."""
         return information.identified(self.problem)
 
-    def _onward(self, tolerance: float) -> Engine:
-        """The engine that climbs from this fit to a maximum near it."""
-        return EM(tolerance=tolerance, start=self.point)
+    def _onward(self, problem: LCDMProblem, tolerance: float) -> Engine:
+        """The engine that goes from this fit to a maximum of the problem near it."""
+        start = {name: self.point[name] for name in problem.priors | problem.extension.priors}
+        if problem.listed and not problem.model.extensions:
+            return EM(tolerance=tolerance, start=start)
+        return QuasiNewton(start=start)
 
-    @cached_property
-    def maximum(self) -> LCDMFit:
-        """The maximum-likelihood fit: this one, or the one reached by climbing from it."""
-        if not self.prior:
+    @cached
+    def maximum(self) -> Self:
+        """The maximum-likelihood fit, without any extension: this one, or the one reached from it."""
+        if not self.prior and not self.model.extensions:
             return self
+        model = self.model.unextended if self.model.extensions else self.model
+        problem = self.problem if model is self.model else model.bind(self.data, self.device)
         with isolated(self.seed, self.device):
-            estimate = self._onward(1e-4).run(self.problem, False)
-        found = type(self)(self.model, self.data, estimate, False, self.seed, self.device)
-        found.problem = self.problem
+            found = self._like(model, self._onward(problem, 1e-4).run(problem, False), False)
+        found.problem = problem
         return found
+
+    @property
+    def approximation(self) -> str:
+        size = self.problem.size
+        if self.n_draws == 1 and size <= MAX_DENSE and size * self.problem.cost <= MAX_LAPLACE_WORK:
+            return "Laplace"
+        return super().approximation
+
+    def _pool(self, n: int) -> Values:
+        if self.approximation != "Laplace":
+            return self.estimate.draws
+        density = Density(self.problem)
+        return density.space.values(density.laplace(self.estimate.draws).sample(n))
+
+    def values_for(self, problem: BoundModel) -> Values:
+        if not pd.Index(sorted({""} if problem.data.groups is None else set(problem.data.groups))).equals(
+            self.problem.cohorts
+        ):
+            raise DataError(f"The students must cover the fit's groups, {listed(self.problem.cohorts)}.")
+        return super().values_for(problem)
 
     @property
     def aic(self) -> float:
@@ -97,11 +137,33 @@ class LCDMFit(Fit):
         """At the maximum of the likelihood, counting identified parameters and students with an answer and a weight."""
         return math.log(self.problem.n_counted) * self.n_parameters - 2 * self.maximum.log_likelihood
 
+    @cached
+    def _thinned(self) -> Tables:
+        return posteriors.thinned(self.problem, self.tables)
+
+    def _ask(self, data: Responses, ask: Callable[[Posterior], Tensor], width: int = 0) -> np.ndarray:
+        return posteriors.by_student(self.problem, self._thinned, data, ask, width)
+
+    def _chances(self, data: Responses, ask: Callable[[Posterior], Tensor]) -> np.ndarray:
+        return self._ask(data, lambda posterior: ask(posterior).clamp_(0, 1))
+
+    @cached
+    def _own_attributes(self) -> np.ndarray:
+        return self._chances(self.data, lambda posterior: posterior.attributes())
+
+    def _attributes(self, data: Responses) -> np.ndarray:
+        return self._own_attributes if data is self.data else self._chances(data, lambda found: found.attributes())
+
     def _mastery(self, data: Responses) -> np.ndarray:
-        return self.posterior.probability(data, self.model.patterns)
+        return self._attributes(data)[:, 0]
 
     def _ready(self, data: Responses) -> np.ndarray:
-        return self.posterior.probability(data, guidance.ready_patterns(self.model.patterns, self.model.edges))
+        return self._attributes(data)[:, 1].copy()
+
+    def _item_means(self, data: Responses, by_group: Tensor) -> np.ndarray:
+        """(M, students, items) of quantities (P or 1, M, G)."""
+        each_draw = by_group.expand(len(self._thinned.answers), -1, -1)
+        return self._chances(data, lambda posterior: posterior.item_means(each_draw)).swapaxes(0, 1)
 
     def next_item(self, new: Any = None, *, items: Sequence[Any] | None = None, repeat: bool = False) -> pd.DataFrame:
         """The item whose answer is expected to tell most about each student's pattern.
@@ -129,8 +191,8 @@ class LCDMFit(Fit):
             raise DataError(f"items names {listed(unknown)}, which the Q-matrix lacks. Correct the name.")
         best, gain = np.full(len(data), -1), np.zeros(len(data))
         success = self.success.mean(0)
-        by_group = torch.stack([success, guidance.entropy(success)])
-        for run in _runs(len(data), 2 * len(names)):
+        by_group = torch.stack([success, guidance.entropy(success)])[None]
+        for run in posteriors.runs(len(data), 2 * len(names)):
             some = data if len(run) == len(data) else data.take(run)
             allowed = np.isin(np.arange(len(names)), offered) & ((some.marks.toarray() == 0) | repeat)
             if allowed.any():
@@ -142,19 +204,14 @@ class LCDMFit(Fit):
 
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         (asked, row), result = np.unique(student, return_inverse=True), np.empty(len(student))
-        for run in _runs(len(asked), len(data.items) // 4):
+        for run in posteriors.runs(len(asked), len(data.items) // 4):
             own = (row >= run[0]) & (row <= run[-1])
-            rates = self._success_rates(data if len(run) == len(data) else data.take(asked[run]))
+            some = data if len(run) == len(data) else data.take(asked[run])
+            (rates,) = self._item_means(some, self._thinned.answers[:, :1].exp())
             result[own] = rates[row[own] - run[0], item[own]]
         return result
 
-    def _success_rates(self, data: Responses) -> np.ndarray:
-        return self.posterior.success_rates(data)
-
-    def _item_means(self, data: Responses, by_group: Tensor) -> np.ndarray:
-        return self.posterior.item_means(data, by_group)
-
-    @cached_property
+    @cached
     def _patterns(self) -> pd.Index:
         return pd.Index(pattern_names(self.model.patterns), name="pattern")
 
@@ -199,7 +256,7 @@ class LCDMFit(Fit):
         A pattern such as "101" has a digit for each attribute, in the Q-matrix's order. Those that a
         hierarchy rules out are not listed.
         """
-        shares = self.probabilities[1].mean(0)
+        shares = self.listed.mean_tables.population[0].exp()
         if group is None:
             return pd.Series(self.problem.overall(shares).cpu().numpy(), self._patterns, name="probability")
         (cohort,) = positions([group], self.problem.cohorts)
@@ -210,7 +267,7 @@ class LCDMFit(Fit):
 
     def item_probabilities(self) -> pd.DataFrame:
         """The chance of a right answer: items by patterns."""
-        table = self.mixture.success[0, self.mixture.member[self.problem.class_of]].T.cpu().numpy()
+        table = self.success.mean(0).cpu().numpy()[self.model.local_groups.T + self.model.starts[:, None]]
         return pd.DataFrame(table, self.model.qmatrix.items.rename("item"), self._patterns)
 
     def pattern_probabilities(self, new: Any = None) -> pd.DataFrame:
@@ -221,18 +278,25 @@ class LCDMFit(Fit):
                 f"{len(data):,} students by {len(self._patterns):,} patterns are too many to list. Pass fewer "
                 "students, or use mastery() or profiles()."
             )
-        return pd.DataFrame(self.posterior.patterns(data), data.students.rename("student"), self._patterns)
+        table = self.listed._chances(data, lambda posterior: posterior.patterns())
+        return pd.DataFrame(table, data.students.rename("student"), self._patterns)
 
     def profiles(self, new: Any = None) -> pd.Series:
-        """Each student's most probable pattern. Of patterns that tie, it gives the first listed."""
-        data = self.responses(new)
-        runs = _runs(len(data), len(self._patterns))
-        best = np.concatenate([self.posterior.patterns(data.take(run)).argmax(axis=1) for run in runs])
-        return pd.Series(self._patterns[best], data.students.rename("student"), name="pattern")
+        """Each student's most probable pattern. Of patterns that tie, it gives the first listed.
+
+        Where patterns are too many to list, it finds the most probable pattern at each level of ability, and gives
+        the one of those that is most probable over all levels. Without a general ability that is exact.
+        """
+        data, (fit, width) = (
+            self.responses(new),
+            (self.listed, len(self._patterns)) if self.model.listable else (self, 0),
+        )
+        best = pattern_names(fit._ask(data, lambda posterior: posterior.best_patterns(), width))
+        return pd.Series(best, data.students.rename("student"), name="pattern")
 
     def indistinguishable(self) -> list[list[str]]:
         """The sets of patterns that no item tells apart."""
-        classes = self.problem.classes
+        classes = self.model.classes
         shared = np.bincount(classes)[classes] > 1
         return sorted(list(names) for _, names in pd.Series(self._patterns[shared]).groupby(classes[shared]))
 
@@ -245,14 +309,14 @@ class LCDMFit(Fit):
         return pd.DataFrame(met, columns=["objective", "particles"]).astype({"particles": int})
 
     def log_likelihoods(self, draws: Values) -> np.ndarray:
-        return PatternPosterior(self.problem, *self.problem.probabilities(draws), thin=False).log_likelihoods(self.data)
+        return self.problem.marginaliser.log_likelihoods(self.problem.tables(draws)).cpu().numpy()
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         problem, labels = self.problem, lcdm_labels(self.problem)
-        names, terms = free_terms(problem, problem.success(draws, next(iter(draws.values())).shape[:1]))
+        names, terms = free_terms(self.model, problem.success(draws))
         derived = {"item_parameter": torch.cat(terms, 1)} if terms else {}
-        if "class_probabilities" not in draws and self.model.plan is None:
-            derived["pattern_probability"] = problem.probabilities(draws)[1].squeeze(1)
+        if "class_probabilities" not in draws and problem.listed:
+            derived["pattern_probability"] = problem.structure.log_table(draws).exp()
         return derived, labels | {"item_parameter": {"term": names}}
 
     def facts(self) -> dict[str, Any]:
@@ -266,7 +330,7 @@ class LCDMFit(Fit):
             notes.append(
                 f"The search met {len(maxima)} distinct maxima and kept the best; the next is {gap:.2f} lower."
             )
-        if (free := Unconstrained(self.problem.priors).size) > self.n_parameters:
+        if (free := self.problem.size - Unconstrained(self.problem.extension.priors).size) > self.n_parameters:
             notes.append(
                 f"These items identify {self.n_parameters} of the model's {free} parameters; the prior settles the "
                 "rest. `probcdm check` says what the Q-matrix lacks."
@@ -274,7 +338,7 @@ class LCDMFit(Fit):
         return notes + self._pattern_notes()
 
     def _pattern_notes(self) -> list[str]:
-        if not (sets := self.indistinguishable()):
+        if not self.problem.listed or not (sets := self.indistinguishable()):
             return []
         return [
             f"No item tells some patterns apart, such as {listed(sets[0], 3)} ({len(sets)} such sets: see "
@@ -282,13 +346,10 @@ class LCDMFit(Fit):
         ]
 
     def _details(self) -> list[str]:
+        if not self.problem.listed:
+            return super()._details()
         common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
         return [*super()._details(), f"Commonest patterns\n{common}"]
-
-
-def _runs(n_students: int, width: int) -> list[np.ndarray]:
-    """Students in runs for which a table of this width is small."""
-    return np.array_split(np.arange(n_students), min(n_students, 1 + n_students * width // 2**22))
 
 
 def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:
@@ -299,4 +360,4 @@ def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:
         fit.data.take(np.concatenate([random.choice(own, len(own)) for own in members])), fit.device
     )
     with isolated(0, fit.device, progress=False):
-        return problem.success(fit._onward(EM.tolerance).run(problem, fit.prior).draws, torch.Size([1]))
+        return problem.success(fit._onward(problem, EM.tolerance).run(problem, fit.prior).draws)

@@ -9,6 +9,7 @@ import numpy as np
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items.linear import effects
 from probcdm.models.lcdm.items.rules import effect_name
+from probcdm.models.lcdm.model import LCDMProblem
 
 Labels = dict[str, dict[str, Any]]
 
@@ -24,17 +25,17 @@ def _matched(shape: tuple[int, ...], known: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def lcdm_labels(problem: Any) -> Labels:
+def lcdm_labels(problem: LCDMProblem) -> Labels:
     model, q = problem.model, problem.model.qmatrix
     labels: Labels = {}
-    for number, (part, items) in enumerate(zip(problem.rule_parts, problem.part_items, strict=True)):
-        suffix = f"_{number + 1}" if len(problem.rule_parts) > 1 else ""
+    for number, (part, items) in enumerate(zip(problem.item_parts, model.part_items, strict=True)):
+        suffix = f"_{number + 1}" if len(problem.item_parts) > 1 else ""
         known = {
             "item" + suffix: q.items[items],
             "item_group" + suffix: [f"{q.items[j]} {n}" for j in items for n in pattern_names(model.lattices[j].bits)],
             "attribute": q.attributes,
         }
-        if order := getattr(model.rules[items[0]], "order", None):
+        if order := model.rules[items[0]].order:
             terms = ((j, subset) for j in items for subset in effects(model.lattices[j], order)[0])
             known = {"effect" + suffix: [f"{q.items[j]} {effect_name(s, model.needed(j))}" for j, s in terms]} | known
         labels |= {name: _matched(prior.shape(), known) for name, prior in part.priors.items()}
@@ -46,9 +47,9 @@ def lcdm_labels(problem: Any) -> Labels:
     if model.plan is not None:
         return labels
     patterns = np.array(pattern_names(model.patterns))
-    first, sizes = np.unique(problem.classes, return_index=True, return_counts=True)[1:]
+    first, sizes = np.unique(model.classes, return_index=True, return_counts=True)[1:]
     known = {"pattern": patterns, "attribute": q.attributes}
-    if problem.merged:
+    if len(first) < len(patterns):
         known["class"] = np.char.add(patterns[first], np.where(sizes > 1, " and others", ""))
     for name, prior in problem.structure.priors.items():
         own = {key: known[key] for key in sorted(known, key=lambda key: key not in name)}  # its name decides a tie

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,15 @@ from torch import Tensor
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
+from probcdm.inference import Unsuited
 from probcdm.inference.per_student.students import score_students
-from probcdm.inference.protocols import Values
-from probcdm.models.hiercdf.problem import StudentProblem
+from probcdm.models.base import BoundModel
+from probcdm.models.hiercdf.equations import PaperFormulas
+from probcdm.models.hiercdf.formulas import Formulas
+from probcdm.models.hiercdf.model import ContinuousProblem
+from probcdm.program.sites import Values
 from probcdm.result.base import Fit
-from probcdm.runtime import isolated
+from probcdm.runtime import cached, isolated
 
 DRAWS = 32  # of a student's normals, for a mean
 CELLS = 2**19  # attributes times columns of one pass
@@ -33,11 +36,13 @@ def _mean_and_sd(table: Tensor) -> Tensor:
 class StudentFit(Fit):
     """A fit whose students have parameters of their own."""
 
-    @cached_property
-    def formulas(self) -> Any:
+    problem: ContinuousProblem
+
+    @cached
+    def formulas(self) -> Formulas:
         return self.problem.formulas
 
-    @cached_property
+    @cached
     def shared(self) -> Values:
         """The parameters that all students share, averaged over any draws."""
         return {name: self.estimate.draws[name].mean(0) for name in self.formulas.priors}
@@ -46,9 +51,23 @@ class StudentFit(Fit):
 
     def _kept(self, data: Responses) -> dict[str, Any]:
         """Results for the answers last asked about, since scoring and drawing are most of any table's cost."""
-        if self._recent[0] is not data:
-            self._recent = data, {}
-        return self._recent[1]
+        recent = self._recent  # another thread may replace it
+        if recent[0] is not data:
+            recent = self._recent = data, {}
+        return recent[1]
+
+    def values_for(self, problem: BoundModel) -> Values:
+        self._require_separable()
+        values, own = super().values_for(problem), self.formulas.student_priors
+        if self.formulas.pooled:
+            return values | problem.sample_students(values)
+        # It has no population but its own students.
+        rows = torch.randint(len(self.data), (problem.n_students,), device=problem.device)
+        return values | {name: values[name][:, rows] for name in own}
+
+    def _require_separable(self) -> None:
+        if not self.problem.separable:
+            raise DataError("The model's extension reads the fitted students' own sites, so it holds for no others.")
 
     def _students(self, data: Responses) -> tuple[Values, Values]:
         """Draws (P, students, ...) of their parameters, and any spread about a single draw."""
@@ -56,9 +75,13 @@ class StudentFit(Fit):
             return {name: self.estimate.draws[name] for name in self.formulas.student_priors}, self.estimate.spread
         kept, uncertain = self._kept(data), bool(self.estimate.spread) or self.n_draws > 1
         if "students" not in kept:
+            self._require_separable()
             with isolated(0, self.device):
-                problem = StudentProblem(self.formulas, data, self.device)
-                kept["students"] = score_students(problem, self.shared, uncertain, self.prior)
+                problem = ContinuousProblem(self.formulas, (), data, self.device)
+                try:
+                    kept["students"] = score_students(problem, self.shared, uncertain, self.prior)
+                except Unsuited as reason:
+                    raise DataError(f"This fit cannot score new students: {reason}.") from None
         return kept["students"]
 
     def _noise(self, spread: Values, draws: int) -> Values:
@@ -113,12 +136,14 @@ class StudentFit(Fit):
         return result
 
     def _mastery(self, data: Responses) -> np.ndarray:
-        if not hasattr(self.formulas, "place"):
+        if self.formulas.place is None:
             raise DataError(f"{self.model!r} has no mastery by attribute. Use predict(), or fit a HierCDF.")
-        kept = self._kept(data)
-        mean, sd = self._table(data, self.formulas.state, _mean_and_sd)
-        kept["sd"] = sd.copy()
-        return mean[:, self.formulas.place]
+        mean, self._kept(data)["sd"] = self._moments(data)
+        return mean
+
+    def _moments(self, data: Responses) -> list[np.ndarray]:
+        """The mean and the standard deviation of mastery."""
+        return [table[:, self.formulas.place] for table in self._table(data, self.formulas.state, _mean_and_sd)]
 
     @torch.no_grad()
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
@@ -151,18 +176,22 @@ class StudentFit(Fit):
         singles = (
             dict(zip(draws, own, strict=True)) for own in zip(*(v.split(1) for v in draws.values()), strict=True)
         )
-        return torch.stack([self.problem.log_likelihoods(one) for one in singles]).cpu().numpy()
+        with isolated(0, self.device):
+            return torch.stack([self.problem.log_likelihoods(one) for one in singles]).cpu().numpy()
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         labels, students = self.formulas.labels(self.model.qmatrix), {"student": self.data.students}
         return {}, labels | {name: students | labels.get(name, {}) for name in self.formulas.student_priors}
 
     def _details(self) -> list[str]:
-        return super()._details() if hasattr(self.formulas, "place") else []
+        return super()._details() if self.formulas.place is not None else []
 
 
 class HierCDFFit(StudentFit):
     """A fitted HierCDF."""
+
+    graded = True
+    formulas: PaperFormulas
 
     def _ready(self, data: Responses) -> np.ndarray:
         return self._table(data, self.formulas.ready)[:, self.formulas.place]
@@ -175,9 +204,8 @@ class HierCDFFit(StudentFit):
         """The posterior standard deviation of each degree of mastery: students by attributes."""
         data = self.responses(new)
         self._require_uncertainty()
-        if "sd" not in self._kept(data):
-            self._mastery(data)
-        return self._by_attribute(self._kept(data)["sd"][:, self.formulas.place], data)
+        sd = self._kept(data).get("sd")
+        return self._by_attribute(self._moments(data)[1] if sd is None else sd.copy(), data)
 
     def mastery_interval(
         self, new: Any = None, *, level: float = 0.9, draws: int = 200

@@ -133,7 +133,7 @@ def test_a_run_cut_short_says_so(small, model, engine):
     [
         (MODELS["pooled"](), {"engine": "em"}, "Use 'map', 'svi', 'nuts'"),
         (pc.LCDM(small_q(), "crum"), {"engine": "gibbs"}, "Use 'em', 'pso-em', 'map', 'svi', 'nuts'"),
-        (pc.LCDM(small_q()), {"engine": "nuts", "prior": False}, "Use 'em', 'pso-em', 'map'\\."),
+        (pc.LCDM(small_q()), {"engine": "nuts", "prior": False}, "Use 'em', 'pso-em', 'map', 'quasi-newton'\\."),
         (pc.LCDM(small_q()), {"engine": "pso"}, "meant to be 'pso-em'"),
         (pc.LCDM(small_q()), {"device": "cuda:99"}, "not available"),
     ],

@@ -88,7 +88,7 @@ def test_svi_and_nuts_agree_and_stay_monotone(rule, structure):
     fits = [pc.fit(model, data, e) for e in ("svi", NUTS(chains=8, draws=40, max_draws=40, warmup=40))]
     np.testing.assert_allclose(fits[0].item_probabilities(), fits[1].item_probabilities(), atol=0.03)
     for fit in fits:
-        last = fit.probabilities[0][:, -len(model.lattices[-1]) :]
+        last = fit.success[:, -len(model.lattices[-1]) :]
         assert (last[:, :1] <= last).all()
         assert (last <= last[:, -1:]).all()
 

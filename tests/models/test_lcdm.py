@@ -14,9 +14,11 @@ from pyro import poutine
 from scipy.special import softmax
 
 import probcdm as pc
-from probcdm.inference.em.step import EMStep, numerical_m_step
-from probcdm.inference.space import Unconstrained, log_prior
+from probcdm.inference.em.step import EMStep
 from probcdm.models import LogLinearRule
+from probcdm.program.parts import numerical_m_step
+from probcdm.program.priors import log_prior
+from probcdm.program.unconstrained import Unconstrained
 
 RULES = ["lcdm", "dina", "dino", "acdm", "crum", "rrum", LogLinearRule(max_order=2)]
 STRUCTURES = ["saturated", "independent", "loglinear", "higher-order"]
@@ -224,7 +226,7 @@ def test_a_sparse_log_gives_the_same_likelihood():
     q = np.tile(np.eye(2, dtype=int), (400, 1))
     data = with_gaps(pc.simulate(pc.LCDM(q), 5400).responses, 0.98)
     fit = pc.fit(pc.LCDM(q), data, "em")
-    assert fit.problem.evidence.is_sparse
+    assert fit.problem.marginaliser.rows.is_sparse
     assert fit.log_likelihood == pytest.approx(oracles.log_likelihood(fit))
 
 

@@ -130,8 +130,8 @@ def test_no_violation_and_no_switched_label(name, prior):
     fit = pc.fit(
         pc.LCDM(folder / "qmatrix.csv"), folder / ("log.csv" if name == "aced" else "responses.csv"), prior=prior
     )
-    success, scores = fit.probabilities[0].numpy(), fit.data.to_frame()
-    for start, lattice in zip(fit.problem.starts, fit.model.lattices, strict=True):
+    success, scores = fit.success.numpy(), fit.data.to_frame()
+    for start, lattice in zip(fit.model.starts, fit.model.lattices, strict=True):
         lower, higher = np.nonzero((lattice.bits[:, None] <= lattice.bits[None]).all(axis=2))
         assert (success[:, start + lower] <= success[:, start + higher] + 1e-8).all()
     for attribute, needs in fit.model.qmatrix.to_frame().items():

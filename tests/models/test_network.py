@@ -9,10 +9,11 @@ import torch
 from scipy.special import expit
 
 import probcdm as pc
-from probcdm.inference.em.step import EMStep, numerical_m_step
+from probcdm.inference.em.step import EMStep
 from probcdm.marginal.elimination import passes as elimination
 from probcdm.models import Network
-from probcdm.models.lcdm import model as lcdm
+from probcdm.models.lcdm import design
+from probcdm.program.parts import numerical_m_step
 
 KINDS = [{}, {"hard": True}, {"ability": False}, {"hard": True, "ability": False}]
 
@@ -34,8 +35,8 @@ def simulated(q, edges, seed, students=40, rule="lcdm", **settings):
     """A simulation with a third of the answers missing, and a student with none."""
     seen = np.random.default_rng(seed).random((students, len(q))) < 2 / 3
     seen[0] = False
-    design = pc.Responses.from_marks(pd.RangeIndex(students), q.index, seen.astype(np.int8))
-    return pc.simulate(pc.LCDM(q, rule, Network(**settings), edges), design, seed)
+    options = pc.Responses.from_marks(pd.RangeIndex(students), q.index, seen.astype(np.int8))
+    return pc.simulate(pc.LCDM(q, rule, Network(**settings), edges), options, seed)
 
 
 def brute_force(simulation, q, edges):
@@ -82,7 +83,7 @@ def test_equals_brute_force(seed, eliminate):
 @pytest.mark.parametrize("ability", [True, False])
 def test_profiles_without_listing_patterns(ability, monkeypatch):
     q, edges = random_problem(5)
-    monkeypatch.setattr(lcdm, "MAX_PATTERNS", 16)
+    monkeypatch.setattr(design, "MAX_PATTERNS", 16)
     simulation = simulated(q, edges, 5, ability=ability)
     joint = brute_force(simulation, q, edges)[2]
     candidates = joint.argmax(axis=2)
@@ -108,24 +109,24 @@ def test_equals_pgmpy(seed):
     assert np.log(joint) == pytest.approx(each[2], abs=1e-10)
 
 
-def both_ways(rule="lcdm", students=150, **design):
+def both_ways(rule="lcdm", students=150, **options):
     """One model and one set of values, as an eliminating and an enumerating fit."""
     q, edges = random_problem(1)
-    data = simulated(q, edges, 1, students).responses.with_design(**design)
+    data = simulated(q, edges, 1, students).responses.with_design(**options)
     listed = pc.simulate(pc.LCDM(q, rule, Network(eliminate=False), edges), data, 1)
     model = pc.LCDM(q, rule, Network(eliminate=True), edges)
     return pc.simulate(model, data, 1, parameters=listed.parameters).truth, listed.truth
 
 
-def on_same_answers(**design):
-    eliminated, listed = both_ways(**design)
+def on_same_answers(**options):
+    eliminated, listed = both_ways(**options)
     return type(eliminated)(eliminated.model, listed.data, listed.estimate, True, 0, listed.device), listed
 
 
 @pytest.mark.parametrize("rule", ["lcdm", "dina", "crum"])
 def test_one_em_step_is_the_same_either_way(rule):
-    design = {"weights": np.linspace(0.5, 2, 150), "groups": ["x", "y", "y"] * 50}
-    steps = [EMStep(fit.problem, True) for fit in on_same_answers(rule=rule, **design)]
+    options = {"weights": np.linspace(0.5, 2, 150), "groups": ["x", "y", "y"] * 50}
+    steps = [EMStep(fit.problem, True) for fit in on_same_answers(rule=rule, **options)]
     x = steps[1].starts(3)
     for eliminated, listed in zip(steps[0](x), steps[1](x), strict=True):
         torch.testing.assert_close(eliminated, listed, atol=1e-6, rtol=0)
@@ -145,9 +146,9 @@ def test_a_small_memory_budget_changes_nothing(monkeypatch):
     expected = whole.problem.expect(whole.estimate.draws), whole.mastery()
     monkeypatch.setattr(elimination, "BUDGET", 2**15)
     parts = on_same_answers()[0]
-    batches = [batch for *_, batch in parts.problem.students]
+    batches = [batch for *_, batch in parts.problem.marginaliser.batches]
     assert len(batches) > 3
-    assert max(batch.cells(len(parts.problem.structure.ability)) for batch in batches) <= 2**15
+    assert max(batch.cells(Network.nodes) for batch in batches) <= 2**15
     torch.testing.assert_close(parts.problem.expect(parts.estimate.draws), expected[0])
     pd.testing.assert_frame_equal(parts.mastery(), expected[1], atol=1e-12)
 

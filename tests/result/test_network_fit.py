@@ -12,7 +12,7 @@ from pyro import poutine
 import probcdm as pc
 from probcdm import fitting
 from probcdm.inference import EM, MAP, PSOEM, SVI, Gibbs, QuasiNewton
-from probcdm.inference.em.step import log_density
+from probcdm.inference.density import Density
 from probcdm.models import Network, Rule
 
 TRIANGLE = [("a", "b"), ("a", "c"), ("b", "c")]
@@ -91,7 +91,7 @@ def test_to_arviz_says_what_it_holds(monkeypatch):
     laplace = fit.to_arviz(draws=40, predictive=True)
     assert laplace.posterior.attrs["approximation"] == "Laplace"
     assert laplace.posterior["edge"].values.tolist() == ["a -> b", "a -> c", "b -> c"]
-    monkeypatch.setattr("probcdm.result.io.arviz.MAX_LAPLACE_WORK", 0)
+    monkeypatch.setattr("probcdm.result.lcdm_fit.MAX_LAPLACE_WORK", 0)
     point = fit.to_arviz()
     assert point.posterior.attrs["approximation"] == "point estimate"
     assert float(point.log_likelihood["answers"].sum()) == pytest.approx(fit.log_likelihood)
@@ -102,7 +102,7 @@ def test_the_program_has_the_density_and_gradient_that_engines_use(fit, few):
     truth = pc.simulate(fit.model, data, seed=3).truth
     values = {name: value[0].clone().requires_grad_() for name, value in truth.estimate.draws.items()}
     traced = poutine.trace(poutine.condition(fit.model.program, values)).get_trace(truth.data).log_prob_sum()
-    direct = log_density(truth.problem, {name: value[None] for name, value in values.items()})[0]
+    direct = Density(truth.problem).log_joint({name: value[None] for name, value in values.items()})[0]
     torch.testing.assert_close(traced, direct)
     torch.testing.assert_close(*(torch.autograd.grad(total, list(values.values())) for total in (traced, direct)))
 
@@ -206,8 +206,8 @@ def test_elimination_averages_over_draws():
 
 def test_engines_that_cannot_work_name_those_that_can(fit, few, monkeypatch):
     with pytest.raises(pc.DataError, match=r"conjugate.*Use .*quasi-newton"):
-        pc.fit(fit.model, few, "gibbs")
-    monkeypatch.setattr("probcdm.models.lcdm.network_problem.LABORIOUS", 10)
+        pc.fit(pc.LCDM(Q, "crum", "network", EDGES), few, "gibbs")
+    monkeypatch.setattr("probcdm.marginal.elimination.marginaliser.LABORIOUS", 10)
     with pytest.raises(pc.DataError, match=r"thousands of E-steps.*Use 'em', 'map'.*'quasi-newton'"):
         pc.fit(fit.model, few, "nuts")
 
@@ -222,7 +222,7 @@ def test_too_large_and_too_dense_are_refused():
     wide.loc["essay"] = [1] * 16 + [0] * 4
     with pytest.raises(pc.DataError, match=r"width is 15.*item 'essay'.*HierCDF"):
         pc.LCDM(wide, "dina", "network")
-    with pytest.raises(pc.DataError, match="two or more nodes"):
+    with pytest.raises(pc.DataError, match="nodes must be a whole number of 2 or more"):
         Network(nodes=1)
 
 

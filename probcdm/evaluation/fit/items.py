@@ -10,8 +10,9 @@ from torch import Tensor
 from probcdm.evaluation.latent import (
     answered_rows,
     class_counts,
-    item_groups,
+    distinct,
     listed_fit,
+    member,
     squared_weights,
     success_table,
 )
@@ -53,24 +54,24 @@ def item_fit(fit: Fit, alpha: float = 0.05, tolerance: float = 0.05) -> pd.DataF
 
 def _class_mastery(fit: LCDMFit) -> Tensor:
     """(classes, attributes) the share of each class's patterns that have each attribute."""
-    means = pd.DataFrame(fit.model.patterns).groupby(fit.problem.classes).mean()
+    means = pd.DataFrame(fit.model.patterns).groupby(fit.model.classes).mean()
     return torch.tensor(means.to_numpy(), device=fit.device)
 
 
 def _score_tests(fit: LCDMFit) -> list[tuple[float, int]]:
     success, mastery = success_table(fit).clamp(NEAR_END, 1 - NEAR_END), _class_mastery(fit)
-    exact, weights, squares = success_table(fit), fit.problem.evidence.weight, squared_weights(fit)
-    groups = [item_groups(fit, j) for j in range(success.shape[1])]
+    exact, weights, squares = success_table(fit), distinct(fit).weight, squared_weights(fit)
+    groups = [fit.model.groups_of(j) for j in range(success.shape[1])]
     sums: dict[int, Tensor] = {}
-    for run, marks, posterior in answered_rows(fit):
-        total, answers = (marks > 0).sum(1), (marks != 0).sum(1)
+    for run, correct, seen, posterior in answered_rows(fit):
+        total, answers = correct.sum(1), seen.sum(1)
         for j, own in enumerate(groups):
-            (rows,) = marks[:, j].nonzero(as_tuple=True)
-            right = (marks[rows, j] > 0).double()
+            (rows,) = seen[:, j].nonzero(as_tuple=True)
+            right = correct[rows, j].double()
             # Dividing by this answer's likelihood leaves the posterior given the others.
             others = posterior[rows] / torch.stack([1 - exact[:, j], exact[:, j]]).clamp(min=1e-15)[right.long()]
             others /= others.sum(1, keepdim=True)
-            inside = torch.nn.functional.one_hot(fit.mixture.member[:, j] - own.start, own.stop - own.start)
+            inside = torch.nn.functional.one_hot(member(fit)[:, j] - own.start, own.stop - own.start)
             rest = (total[rows] - right) / (answers[rows] - 1).clamp(min=1)
             x = torch.cat([others @ torch.cat([inside, mastery], 1), rest[:, None]], 1)
             p = others @ success[:, j]
@@ -85,6 +86,6 @@ def _beyond_groups(sums: np.ndarray, n_groups: int) -> tuple[float, int]:
     information, variance, score = np.split(sums, [len(sums), 2 * len(sums)], axis=1)
     slopes = information[n_groups:, :n_groups] @ np.linalg.pinv(information[:n_groups, :n_groups], 1e-12)
     partial = np.hstack([-slopes, np.eye(len(slopes))])
-    heights, axes = np.linalg.eigh(partial @ variance @ partial.T)
-    new = heights > 1e-7 * variance.diagonal().max()
-    return wald(partial @ score[:, 0], axes[:, new] * np.sqrt(heights[new]))
+    eigenvalues, axes = np.linalg.eigh(partial @ variance @ partial.T)
+    new = eigenvalues > 1e-7 * variance.diagonal().max()
+    return wald(partial @ score[:, 0], axes[:, new] * np.sqrt(eigenvalues[new]))

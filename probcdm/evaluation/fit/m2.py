@@ -12,9 +12,16 @@ from torch import Tensor
 
 from probcdm.errors import DataError
 from probcdm.evaluation.fit.pairs import pair_tables
-from probcdm.evaluation.latent import listed_fit, squared_weights, success_table
+from probcdm.evaluation.latent import (
+    answered_rows,
+    class_shares,
+    distinct,
+    listed_fit,
+    member,
+    squared_weights,
+    success_table,
+)
 from probcdm.evaluation.significance import check_share, chi_square
-from probcdm.inference.space import Unconstrained
 from probcdm.marginal.patterns import distinct_rows
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, Tangents
@@ -47,7 +54,7 @@ class _Moments:
     def __init__(self, fit: LCDMFit, first: np.ndarray, second: np.ndarray) -> None:
         self.fit, success = fit, success_table(fit)
         self.a, self.b = (torch.as_tensor(side, device=fit.device) for side in (first, second))
-        self.centre = fit.problem.overall(fit.mixture.shares[0]) @ success
+        self.centre = fit.problem.overall(class_shares(fit)) @ success
         self.mean = torch.nn.functional.pad(success - self.centre, (0, 1), value=1)  # (classes, items + 1)
         self.variance = torch.nn.functional.pad(success * (1 - success), (0, 1))
         self.at_once = max(1, BLOCK // len(first))
@@ -80,7 +87,7 @@ class _Moments:
         for j, (own, partner) in enumerate(self.of_item):
             weighted = shares[:, None] * self.mean[:, partner]
             by_group[:, own] += weighted.new_zeros(len(by_group), len(own)).index_add_(
-                0, self.fit.mixture.member[:, j], weighted
+                0, member(self.fit)[:, j], weighted
             )
         total = by_group.T @ by_success
         for mean, moved in zip(self.mean.split(self.at_once), by_share.split(self.at_once), strict=True):
@@ -99,11 +106,11 @@ class _Moments:
 
     def cohort(self, cohort: int, by_success: Tensor, by_share: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """One cohort's summed residuals, their covariance, and their slopes."""
-        fit, evidence, shares = self.fit, self.fit.problem.evidence, self.fit.mixture.shares[0, cohort]
-        inside = evidence.cohort == cohort
-        marks = torch.as_tensor(evidence.marks[inside.cpu().numpy()].toarray(), device=fit.device)
+        fit, rows, shares = self.fit, distinct(self.fit), class_shares(self.fit)[cohort]
+        inside = rows.cohort == cohort
+        marks = torch.as_tensor(rows.marks[inside.cpu().numpy()].toarray(), device=fit.device)
         marks = torch.nn.functional.pad(marks, (0, 1), value=1)
-        weights, squares = evidence.weight[inside], squared_weights(fit) * inside
+        weights, squares = rows.weight[inside], squared_weights(fit) * inside
         centre = torch.nn.functional.pad(self.centre, (0, 1))
         observed, students = (shares.new_zeros(len(self.a)) for _ in range(2))
         for some, weight in zip(marks.split(2**14), weights.split(2**14), strict=True):
@@ -112,10 +119,10 @@ class _Moments:
             students += self.totals(seen, weight)
         expected, spread = self.totals(self.mean, shares), shares
         if fit.data.weights is not None:  # heavy students may come from some classes more than others
-            spread = torch.cat([squares[run] @ own for run, _, own in fit.mixture.posteriors(evidence)]).sum(0)
+            spread = torch.stack([squares[run] @ own for run, *_, own in answered_rows(fit)]).sum(0)
             spread = spread / spread.sum().clamp(min=1e-300)
         first, form = (torch.as_tensor(x, device=fit.device) for x in distinct_rows((marks != 0).cpu().numpy()))
-        if (len(first) + len(shares)) * len(self.a) ** 2 * evidence.n_cohorts > MAX_WORK:
+        if (len(first) + len(shares)) * len(self.a) ** 2 * rows.n_cohorts > MAX_WORK:
             raise DataError(
                 f"M2 on {len(self.a):,} moments, {len(shares):,} classes and {len(first):,} sets of answered items "
                 f"would take too long. Use a sample of the students or fewer items; {INSTEAD}"
@@ -127,9 +134,11 @@ class _Moments:
 
 def _statistic(fit: LCDMFit, moments: _Moments) -> tuple[float, int]:
     """The squared length of the whitened residuals that no change of the parameters could remove."""
-    _, n_cohorts, n_classes = fit.mixture.shares.shape
-    sizes = [fit.mixture.success.shape[1]] + [n_classes] * n_cohorts
-    by_success, *by_share = Tangents(fit.problem, fit.point).jacobian().split(sizes)
+    problem, tangents, n_cohorts = fit.problem, Tangents(fit.problem, fit.point), len(fit.problem.cohorts)
+    by_success = tangents.jacobian(problem.success)
+    by_share = tangents.jacobian(
+        lambda values: problem.marginaliser.merged(problem.tables(values)).population.exp().flatten(1)
+    ).chunk(n_cohorts)
     residual, covariance, slopes = totals = moments.cohort(0, by_success, by_share[0])
     for k in range(1, n_cohorts):
         for total, own in zip(totals, moments.cohort(k, by_success, by_share[k]), strict=True):
@@ -139,8 +148,8 @@ def _statistic(fit: LCDMFit, moments: _Moments) -> tuple[float, int]:
     white = torch.linalg.solve_triangular(root, torch.cat([residual[:, None], slopes], 1), upper=False)
     residual, slopes = white[:, 0], white[:, 1:]
     lengths = slopes.norm(dim=0)
-    axes, heights, _ = torch.linalg.svd(slopes / lengths.clamp(min=1e-8 * float(lengths.max())), full_matrices=False)
-    axes = axes[:, heights > 1e-7 * heights[0]]
+    axes, singular, _ = torch.linalg.svd(slopes / lengths.clamp(min=1e-8 * float(lengths.max())), full_matrices=False)
+    axes = axes[:, singular > 1e-7 * singular[0]]
     return float((residual - axes @ (residual @ axes)).square().sum()), len(residual) - axes.shape[1]
 
 
@@ -175,7 +184,7 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
     check_share(confidence, "confidence")
     fit = listed_fit(fit, "model_fit")
     pairs = pair_tables(fit)
-    singles, size = np.flatnonzero(pairs.varied), Unconstrained(fit.problem.priors).size
+    singles, size = np.flatnonzero(pairs.varied), fit.problem.size
     first, second = np.r_[singles, pairs.first], np.r_[np.full(len(singles), len(pairs.varied)), pairs.second]
     if size >= len(first) and fit.n_parameters >= len(first):
         raise _no_freedom(len(first), fit.n_parameters)

@@ -12,7 +12,13 @@ from torch import Tensor
 
 from probcdm.errors import DataError
 from probcdm.evaluation.fit.predictive import MIN_STUDENTS
-from probcdm.evaluation.latent import listed_fit, squared_weights, success_table
+from probcdm.evaluation.latent import (
+    class_shares,
+    distinct,
+    listed_fit,
+    squared_weights,
+    success_table,
+)
 from probcdm.evaluation.significance import check_share, holm
 from probcdm.result import Fit, LCDMFit
 
@@ -50,25 +56,25 @@ def correlation(cells: np.ndarray) -> np.ndarray:
 
 
 def _cells(right: Tensor, wrong: Tensor, weight: Tensor) -> Tensor:
-    """(4, items, items) the weighted sum over rows of each cell."""
+    """(4, items, items) the weighted sum over some of each cell."""
     weighted = right.T * weight
     mixed = weighted @ wrong
     return torch.stack([weighted @ right, mixed, mixed.T, (wrong.T * weight) @ wrong])
 
 
 def pair_tables(fit: LCDMFit) -> PairTables:
-    evidence, success, squares = fit.problem.evidence, success_table(fit), squared_weights(fit)
+    rows, success, squares = distinct(fit), success_table(fit), squared_weights(fit)
     n_items = success.shape[1]
     if n_items > MAX_ITEMS:
         raise DataError(f"{n_items:,} items make too many pairs; the limit is {MAX_ITEMS:,} items. Use item_fit.")
     observed, expected, squared = (success.new_zeros(*shape, n_items, n_items) for shape in ([4], [4], []))
-    for cohort, shares in enumerate(fit.mixture.shares[0]):
+    for cohort, shares in enumerate(class_shares(fit)):
         own = torch.zeros_like(observed)
-        for rows in (evidence.cohort == cohort).nonzero()[:, 0].split(BLOCK // n_items):
-            marks = torch.as_tensor(evidence.marks[rows.cpu().numpy()].toarray(), device=fit.device)
-            own += _cells((marks > 0).double(), (marks < 0).double(), evidence.weight[rows])
-            seen = (marks != 0).double()
-            squared += (seen.T * squares[rows]) @ seen
+        for some in (rows.cohort == cohort).nonzero()[:, 0].split(BLOCK // n_items):
+            right, wrong = (outcome.double() for outcome in rows.outcomes(some.cpu().numpy()))
+            own += _cells(right, wrong, rows.weight[some])
+            seen = right + wrong
+            squared += (seen.T * squares[some]) @ seen
         observed += own
         expected += own.sum(0) * _cells(success, 1 - success, shares)
     total = observed.sum(0)

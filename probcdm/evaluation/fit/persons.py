@@ -7,7 +7,12 @@ import pandas as pd
 import torch
 
 from probcdm.evaluation.fit.items import NEAR_END
-from probcdm.evaluation.latent import answered_rows, listed_fit, success_table
+from probcdm.evaluation.latent import (
+    answered_rows,
+    distinct,
+    listed_fit,
+    success_table,
+)
 from probcdm.evaluation.significance import check_share
 from probcdm.result import Fit
 
@@ -34,15 +39,15 @@ def person_fit(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     fit = listed_fit(fit, "person_fit")
     p = success_table(fit).clamp(NEAR_END, 1 - NEAR_END).T
     logit, spread, pieces = p.logit(), p * (1 - p), []
-    for _, marks, posterior in answered_rows(fit):
-        seen = (marks != 0).double()
+    for _, right, answered, posterior in answered_rows(fit):
+        seen = answered.double()
         sd = (seen @ (spread * logit**2)).sqrt().clamp(min=1e-9)
-        lz = ((marks > 0).double() @ logit - seen @ (p * logit)) / sd
+        lz = (right.double() @ logit - seen @ (p * logit)) / sd
         skew = (seen @ (spread * (2 * p - 1) * logit**3) / sd**3).clamp(min=1e-6)
         base = 1 - skew * lz / 2  # Wilson and Hilferty's cube root makes a gamma variable normal
         tail = torch.special.ndtr(6 / skew * (1 - base.sign() * base.abs() ** (1 / 3)) - skew / 6)
         pieces.append((torch.stack([lz, tail]) * posterior).sum(-1).T)
     answers = np.diff(fit.data.marks.indptr)
-    lz, p_value = np.where(answers > 0, torch.cat(pieces).cpu().numpy()[fit.problem.evidence.row_of].T, np.nan)
+    lz, p_value = np.where(answers > 0, torch.cat(pieces).cpu().numpy()[distinct(fit).row_of].T, np.nan)
     columns = {"answers": answers, "lz": lz, "p_value": p_value, "flagged": p_value < alpha}
     return pd.DataFrame(columns, fit.data.students.rename("student"))

@@ -10,8 +10,8 @@ import torch
 from scipy import sparse
 
 from probcdm.result import Fit
-from probcdm.result.io.arviz import one_by_one
 from probcdm.runtime import isolated, progress_bar
+from probcdm.settings import COUNT
 
 MIN_STUDENTS = 20  # who answered both items of a pair
 
@@ -40,6 +40,7 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
 
     An LCDM's point estimate is replicated from its Laplace approximation. Weights are not used.
     """
+    COUNT.require("draws", draws)
     marks, items = fit.data.marks, fit.data.items
     dense = marks.nnz > 0.1 * np.prod(marks.shape)
 
@@ -50,18 +51,22 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
     seen = ones(marks.data != 0)
     both = seen.T @ seen
     a, b = sparse.triu(both >= MIN_STUDENTS, 1, "csr").nonzero()
-    together, most = both[a, b], np.diff(marks.indptr).max()
+
+    def at(table: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return table[rows, columns] if len(rows) else np.zeros(0)  # SciPy would give a sparse array of nothing
+
+    together, most = at(both, a, b), np.diff(marks.indptr).max()
 
     def statistics(right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scores = ones(right)
-        agree, one = (scores.T @ scores)[a, b], scores.T @ seen
-        first, second = one[a, b] - agree, one[b, a] - agree
+        agree, one = at(scores.T @ scores, a, b), scores.T @ seen
+        first, second = at(one, a, b) - agree, at(one, b, a) - agree
         cells = np.log(np.array([agree, together - agree - first - second, first, second], dtype=float) + 0.5)
         return np.bincount(scores.sum(axis=1).astype(int), minlength=most + 1), np.array([1, 1, -1, -1]) @ cells
 
     replicates = []
     with isolated(seed, fit.device), torch.no_grad(), progress_bar("Replicates", draws) as bar:
-        for values in one_by_one(fit, draws):
+        for values in fit.posterior_draws(draws):
             replicates.append(statistics(fit.problem.simulate(values)[0]))
             bar.update()
     totals, odds = map(np.array, zip(*replicates, strict=True))

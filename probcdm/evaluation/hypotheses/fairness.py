@@ -11,7 +11,11 @@ from scipy.linalg import block_diag, helmert, orth
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.evaluation.hypotheses.wald_tests import TOLERANCE, check_information, check_size, uncertainty
-from probcdm.evaluation.latent import item_groups, listed_fit, success_table
+from probcdm.evaluation.latent import (
+    class_shares,
+    listed_fit,
+    success_table,
+)
 from probcdm.evaluation.refits import redeclared, refit, start_from
 from probcdm.evaluation.significance import check_share, chi_square_table, wald
 from probcdm.result import Fit, LCDMFit
@@ -75,13 +79,14 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
         check_size(model.bind(fit.data.take(rows), fit.device), f"Group {name!r}")
     fits = [refit(fit, model, fit.data.take(rows), TOLERANCE) for rows in members.values()]
     errors = [_errors(own, information) for own in fits]
-    success = np.stack([own.mixture.success[0].cpu().numpy() for own in fits])
+    success = np.stack([own.success[0].cpu().numpy() for own in fits])
     answered = np.stack([abs(own.data.marks).T @ own.problem.weights > 0 for own in fits])
     # A reduced rule has fewer parameters than groups: compare only in the directions that it can move in.
-    moves = Tangents(fits[0].problem, start_from(fit, fits[0].problem)).jacobian().cpu().numpy()
+    problem = fits[0].problem
+    moves = Tangents(problem, start_from(fit, problem)).jacobian(problem.success).cpu().numpy()
     tests = []
     for j, present in enumerate(answered.T):
-        own, (which,) = item_groups(fit, j), present.nonzero()
+        own, (which,) = fit.model.groups_of(j), present.nonzero()
         if len(which) < 2 or j in model.fixed:
             tests.append((np.nan, 0))
             continue
@@ -89,7 +94,7 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
         root, unknown = (contrasts @ block_diag(*(errors[g][part][own] for g in which)) for part in (0, 1))
         tests.append(wald(contrasts @ success[which, own].ravel(), root, unknown))
     table = chi_square_table(tests, model.qmatrix.items.rename("item"))
-    shares, tested = fit.problem.overall(fit.mixture.shares[0]).cpu().numpy(), table["df"] > 0
+    shares, tested = fit.problem.overall(class_shares(fit)).cpu().numpy(), table["df"] > 0
     rates = np.stack([success_table(own).cpu().numpy() for own in fits])
     highest, lowest = (np.where(answered[:, None], rates, absent) for absent in (0, 1))
     table["effect"] = np.where(tested, shares @ (highest.max(axis=0) - lowest.min(axis=0)), np.nan)

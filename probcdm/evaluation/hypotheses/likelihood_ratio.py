@@ -10,16 +10,18 @@ import numpy as np
 import torch
 
 from probcdm.errors import DataError
-from probcdm.evaluation.latent import listed_fit
+from probcdm.evaluation.latent import (
+    listed_fit,
+)
 from probcdm.evaluation.refits import refit, start_from
 from probcdm.evaluation.scores.comparison import same_answers
 from probcdm.evaluation.significance import chi_square
 from probcdm.inference import EM
-from probcdm.inference.protocols import Values
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models import LCDM
 from probcdm.models.lcdm.items.rules import DINA, BuiltInRule, LogLinearRule
 from probcdm.parallel import each
+from probcdm.program.sites import Values
 from probcdm.result import Fit, LCDMFit
 from probcdm.runtime import isolated
 from probcdm.simulation import simulate
@@ -65,12 +67,12 @@ def ratio(restricted: LCDMFit, full: LCDMFit) -> float:
 
 
 def _replicate(null: LCDMFit, starts: Sequence[tuple[LCDM, Values]], seed: int) -> list[float]:
-    data, heights = simulate(null, null.data, seed, device=null.device).responses, []
+    data, maxima = simulate(null, null.data, seed, device=null.device).responses, []
     with isolated(0, null.device, progress=False), torch.no_grad():
         for model, start in starts:
             problem = model.bind(data, null.device)
-            heights.append(float(problem.expect(EM(start=start).run(problem, False).draws)[0]))
-    return [max(2 * (height - heights[0]), 0.0) for height in heights[1:]]
+            maxima.append(float(problem.expect(EM(start=start).run(problem, False).draws)[0]))
+    return [max(2 * (own - maxima[0]), 0.0) for own in maxima[1:]]
 
 
 def bootstrap_ratios(

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
 from probcdm.errors import DataError
-from probcdm.evaluation.latent import item_groups, listed_fit
+from probcdm.evaluation.latent import (
+    listed_fit,
+)
 from probcdm.evaluation.refits import redeclared, refit
 from probcdm.evaluation.significance import check_share, chi_square, complement, wald
-from probcdm.inference.space import Unconstrained
 from probcdm.marginal.patterns import distinct_rows
 from probcdm.models.lcdm.items.groups import Lattice
 from probcdm.models.lcdm.items.linear import LINKS, effects
+from probcdm.models.lcdm.items.part import EDGE
 from probcdm.models.lcdm.items.rules import RULES, BuiltInRule, LogLinearRule
-from probcdm.models.parts import EDGE
+from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, covariance, identified
 
@@ -49,8 +50,8 @@ def check_information(information: str) -> None:
         raise DataError(f"information must be 'complete' or 'items', not {information!r}.")
 
 
-def check_size(problem: Any, who: str) -> None:
-    size, students = Unconstrained(problem.priors).size, problem.n_counted
+def check_size(problem: LCDMProblem, who: str) -> None:
+    size, students = problem.size, problem.n_counted
     if size > MAX_PARAMETERS:
         raise DataError(
             f"Wald tests are limited to {MAX_PARAMETERS:,} parameters, and these need {size:,}. Use a simpler "
@@ -109,7 +110,7 @@ def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") 
     check_share(alpha)
     check_information(information)
     best = _saturated(listed_fit(fit, "rule_tests"))
-    model, success = best.model, best.mixture.success[0].clamp(EDGE, 1 - EDGE)
+    model, success = best.model, best.success[0].clamp(EDGE, 1 - EDGE)
     root, unknown = uncertainty(best, information)
     linked = {
         name: torch.stack([link.forward(success), 1 / link.slope(success)]).cpu().numpy()
@@ -118,7 +119,7 @@ def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") 
     restrictions = cache(lambda lattice, name: _restrictions(lattice, RULES[name]()))
     rows = []
     for j, lattice in enumerate(model.lattices):
-        own = item_groups(best, j)
+        own = best.model.groups_of(j)
         for name in SIMPLER if len(lattice) > 2 and j not in model.fixed else ():
             link, contrasts = restrictions(lattice, name)
             value, slope = linked[link][:, own]

@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 
 from probcdm.errors import DataError
-from probcdm.evaluation.latent import listed_fit, success_table
+from probcdm.evaluation.latent import (
+    class_shares,
+    listed_fit,
+    success_table,
+)
 from probcdm.marginal.patterns import pattern_names
 from probcdm.result import Fit
 
@@ -61,7 +65,10 @@ def reliability(fit: Fit, by: str = "profile") -> Reliability:
     bits = patterns.astype(float)
     placed, shares, attributes, agreement = np.zeros(len(bits)), np.zeros(len(bits)), np.zeros((2, len(bits.T))), 0.0
     for run in np.array_split(np.arange(len(data)), min(len(data), 1 + len(data) * len(bits) // BLOCK)):
-        posterior, weight = fit.posterior.patterns(data if len(run) == len(data) else data.take(run)), weights[run]
+        posterior, weight = (
+            fit.pattern_probabilities(data if len(run) == len(data) else data.take(run)).to_numpy(),
+            weights[run],
+        )
         mastery = posterior @ bits
         if by == "profile":
             chosen = posterior.argmax(axis=1)
@@ -94,7 +101,7 @@ def discrimination(fit: Fit) -> pd.DataFrame:
     """
     fit = listed_fit(fit, "discrimination")
     success = success_table(fit).cpu().numpy()
-    shares = fit.problem.overall(fit.mixture.shares[0]).cpu().numpy()
-    low, high = success[fit.problem.classes[[0, -1]]]
+    shares = fit.problem.overall(class_shares(fit)).cpu().numpy()
+    low, high = success[fit.model.classes[[0, -1]]]
     table = np.stack([high - low, shares @ (success - shares @ success) ** 2, low, high], axis=1)
     return pd.DataFrame(table, fit.model.qmatrix.items.rename("item"), ["discrimination", "gdi", "none", "all"])

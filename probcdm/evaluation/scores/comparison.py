@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm import fitting
-from probcdm.data import Responses, read_responses
+from probcdm.data import Responses, read_hierarchy, read_responses
 from probcdm.data.labels import positions
 from probcdm.errors import DataError
 from probcdm.evaluation.scores.agreement import doa
@@ -72,9 +72,9 @@ def diagnosis_scores(fit: Fit, test: Any, hierarchy: Any = None, *, top: int = 1
     that of chance. ``hierarchy`` is by default the model's; without edges, only DOA is given.
     """
     q, mastery = fit.model.qmatrix, fit.mastery()
-    hierarchy = fit.model.hierarchy if hierarchy is None else hierarchy
+    hierarchy = fit.model.hierarchy if hierarchy is None else read_hierarchy(hierarchy)
     table = pd.DataFrame({"doa": [doa(mastery, fit.responses(test), q, top), 0.5]}, ["model", "student-blind"])
-    if getattr(hierarchy, "edges", True):
+    if hierarchy.edges:
         blind = pd.DataFrame([_shares_right(fit.data, q.matrix)], columns=q.attributes)
         for score in (spearman, passing_ratio):
             table[score.__name__] = [score(mastery, hierarchy), score(blind, hierarchy)]

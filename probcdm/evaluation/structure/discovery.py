@@ -20,13 +20,12 @@ from probcdm.evaluation.refits import refit
 from probcdm.evaluation.significance import check_share, chi_square
 from probcdm.evaluation.structure.prerequisites import MAX_ATTRIBUTES, one_without_other, under
 from probcdm.inference import EM
-from probcdm.inference.space import Unconstrained
 from probcdm.models import LCDM
 from probcdm.parallel import each
 from probcdm.result import LCDMFit
 
 MAX_BROKEN = 0.3  # no edge is tried if more of the child's masters lack the parent
-TOLERANCE = 1e-2  # of the fits; their ratios are compared with thresholds above 10
+TOLERANCE = 1e-2  # of the fits; their ratios are compared with thresholds ancestors 10
 
 
 class LearnedHierarchy(Hierarchy):
@@ -73,7 +72,7 @@ def _with(graph: nx.DiGraph, parent: int, child: int) -> nx.DiGraph:
 
 def _rejected(restricted: LCDMFit, full: LCDMFit, alpha: float, inflation: float) -> bool:
     """By the chi-square on all parameters lost, which errs toward keeping an edge."""
-    df = Unconstrained(full.problem.priors).size - Unconstrained(restricted.problem.priors).size
+    df = full.problem.size - restricted.problem.size
     return bool(chi_square(ratio(restricted, full) / inflation, df) < alpha)
 
 
@@ -99,7 +98,7 @@ def _search(fit: LCDMFit, alpha: float) -> nx.DiGraph:
             under(fit, _with(graph, child, parent), TOLERANCE), fit, alpha, inflation
         ):
             fit, graph = tried, wider
-            settled |= fit.model.above | fit.model.above.T
+            settled |= fit.model.ancestors | fit.model.ancestors.T
             undecided[:] = False
         else:
             undecided[parent, child] = undecided[child, parent] = True

@@ -40,14 +40,14 @@ def check_qmatrix(q: Any, hierarchy: Any = None, rule: Any = "lcdm") -> pd.DataF
         ``check``, and a ``message`` in plain words.
     """
     q, hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
-    above = ancestry(q.shape[1], hierarchy.indices(q.attributes) if hierarchy.edges else np.zeros((0, 2)))
+    ancestors = ancestry(q.shape[1], hierarchy.indices(q.attributes) if hierarchy.edges else np.zeros((0, 2)))
     rules = item_rules(rule, q)
     gate = np.array([isinstance(rule, DINA) for rule in rules])  # such items have only two groups
     either = np.array([isinstance(rule, DINO) for rule in rules])
-    findings = [*_coverage(q), *_twins(q, above, gate), *_completeness(q, above, gate, either)]
+    findings = [*_coverage(q), *_twins(q, ancestors, gate), *_completeness(q, ancestors, gate, either)]
     if (q.matrix.sum(axis=0) >= 3).all():
-        findings += _gate_identifiability(q, above) if gate.all() else _generic_identifiability(q)
-    findings += _size(q, above, gate)
+        findings += _gate_identifiability(q, ancestors) if gate.all() else _generic_identifiability(q)
+    findings += _size(q, ancestors, gate)
     return pd.DataFrame(sorted(findings, key=lambda row: LEVELS.index(row[0])), columns=["level", "check", "message"])
 
 
@@ -70,10 +70,10 @@ def _alike(matrix: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(copy == k) for k in np.flatnonzero(np.bincount(copy) > 1)]
 
 
-def _twins(q: QMatrix, above: np.ndarray, gate: np.ndarray) -> Findings:
+def _twins(q: QMatrix, ancestors: np.ndarray, gate: np.ndarray) -> Findings:
     sets = [same for same in _alike(q.matrix) if q.matrix[:, same[0]].any()]
     if sets:
-        ordered = all(above[np.ix_(same, same)].sum() == len(same) * (len(same) - 1) // 2 for same in sets)
+        ordered = all(ancestors[np.ix_(same, same)].sum() == len(same) * (len(same) - 1) // 2 for same in sets)
         more = f" The same holds for {len(sets) - 1} more sets of attributes." if len(sets) > 1 else ""
         yield (
             "caution" if ordered and not gate.all() else "problem",
@@ -83,13 +83,13 @@ def _twins(q: QMatrix, above: np.ndarray, gate: np.ndarray) -> Findings:
         )
 
 
-def _completeness(q: QMatrix, above: np.ndarray, gate: np.ndarray, either: np.ndarray) -> Findings:
+def _completeness(q: QMatrix, ancestors: np.ndarray, gate: np.ndarray, either: np.ndarray) -> Findings:
     """An attribute shows on its own in an item whose other attributes are its prerequisites (DINO: dependants)."""
     needs = sparse.csr_array(q.matrix, dtype=np.float32)
-    implied = np.where(either[:, None], needs @ above, needs @ above.T)
+    implied = np.where(either[:, None], needs @ ancestors, needs @ ancestors.T)
     alone = (q.matrix & (implied == q.matrix.sum(axis=1, keepdims=True) - 1)).any(axis=0)
     hidden, graded = ~alone & q.matrix.any(axis=0), q.matrix[~gate].any(axis=0)
-    aside = " (apart from what the hierarchy implies)" if above.any() else ""
+    aside = " (apart from what the hierarchy implies)" if ancestors.any() else ""
     for level, which, effect in (
         ("problem", hidden & ~graded, "Under this rule, some students who differ in mastery will answer alike."),
         ("caution", hidden & graded, "Mastery must be worked out from mixed items, which is less certain."),
@@ -109,14 +109,14 @@ def _completeness(q: QMatrix, above: np.ndarray, gate: np.ndarray, either: np.nd
         )
 
 
-def _gate_identifiability(q: QMatrix, above: np.ndarray) -> Findings:
+def _gate_identifiability(q: QMatrix, ancestors: np.ndarray) -> Findings:
     """With one own item for each attribute set aside, the other items must differ between attributes."""
     own = q.matrix & (q.matrix.sum(axis=1, keepdims=True) == 1)
     if not own.any(axis=0).all():
         return
     if sets := _alike(np.delete(q.matrix, own.argmax(axis=0), axis=0)):
         yield (
-            "caution" if above.any() else "problem",
+            "caution" if ancestors.any() else "problem",
             "identifiability",
             f"Apart from one item each, {listed(q.attributes[sets[0]])} are needed by the same items, so different "
             "guess and slip rates explain the answers equally well. Add an item that needs one without the other.",
@@ -151,9 +151,9 @@ def _generic_identifiability(q: QMatrix) -> Findings:
         )
 
 
-def _size(q: QMatrix, above: np.ndarray, gate: np.ndarray) -> Findings:
+def _size(q: QMatrix, ancestors: np.ndarray, gate: np.ndarray) -> Findings:
     broad = np.flatnonzero((q.matrix.sum(axis=1) >= BROAD) & ~gate)
-    huge = [j for j in broad if admissible(above[np.ix_(q.matrix[j], q.matrix[j])], MAX_GROUPS) is None]
+    huge = [j for j in broad if admissible(ancestors[np.ix_(q.matrix[j], q.matrix[j])], MAX_GROUPS) is None]
     for level, items, effect in (
         ("problem", huge, "too many attributes for this rule"),
         ("caution", np.setdiff1d(broad, huge).astype(int), f"{BROAD} or more attributes, which takes many students"),
@@ -161,7 +161,7 @@ def _size(q: QMatrix, above: np.ndarray, gate: np.ndarray) -> Findings:
         if len(items):
             yield level, "size", f"Item {listed(q.items[items])} needs {effect}. List fewer, or use the rule 'dina'."
     # Attributes with equally many prerequisites cannot depend on each other, so all their mixes occur.
-    if 2 ** int(np.bincount(above.sum(axis=1)).max()) > MAX_PATTERNS:
+    if 2 ** int(np.bincount(ancestors.sum(axis=1)).max()) > MAX_PATTERNS:
         yield (
             "caution",
             "size",

@@ -19,7 +19,10 @@ from probcdm.evaluation.hypotheses.likelihood_ratio import (
     check_replicates,
     ratio,
 )
-from probcdm.evaluation.latent import listed_fit
+from probcdm.evaluation.latent import (
+    listed_fit,
+    pattern_shares,
+)
 from probcdm.evaluation.refits import redeclared, refit
 from probcdm.evaluation.significance import check_share, holm
 from probcdm.result import Fit, LCDMFit
@@ -37,7 +40,7 @@ def under(fit: LCDMFit, graph: nx.DiGraph, tolerance: float = 1e-5) -> LCDMFit:
 def one_without_other(fit: LCDMFit) -> np.ndarray:
     """(K, K): entry [a, b] is the share of the population that has mastered b but not a."""
     patterns = fit.model.patterns
-    return (~patterns.T * fit.problem.overall(fit.probabilities[1].mean(0)).cpu().numpy()) @ patterns
+    return (~patterns.T * pattern_shares(fit).cpu().numpy()) @ patterns
 
 
 def _declared(fit: LCDMFit, hierarchy: Any) -> nx.DiGraph:

@@ -12,7 +12,16 @@ from torch import Tensor
 
 from probcdm.errors import DataError
 from probcdm.evaluation.fit.items import NEAR_END
-from probcdm.evaluation.latent import class_counts, listed_fit, squared_weights
+from probcdm.evaluation.latent import (
+    answered_rows,
+    class_counts,
+    class_of,
+    distinct,
+    listed_fit,
+    member,
+    pattern_shares,
+    squared_weights,
+)
 from probcdm.evaluation.significance import check_share, chi_square, complement, wald
 from probcdm.marginal.patterns import pattern_names
 from probcdm.result import Fit, LCDMFit
@@ -43,8 +52,8 @@ class QValidation:
 
 def _class_parts(fit: LCDMFit) -> Tensor:
     """(patterns,) each pattern's part of its class."""
-    shares = fit.problem.overall(fit.probabilities[1][0])
-    return shares / fit.problem.class_of.bincount(shares)[fit.problem.class_of].clamp(min=1e-300)
+    shares = pattern_shares(fit)
+    return shares / class_of(fit).bincount(shares)[class_of(fit)].clamp(min=1e-300)
 
 
 def _pvaf(counts: Tensor, codes: Tensor, n_attributes: int) -> np.ndarray:
@@ -71,11 +80,11 @@ class _Stepwise:
     """Forward selection with removal (Ma and de la Torre, 2020), with the posteriors held as they are."""
 
     def __init__(self, fit: LCDMFit, counts: Tensor, codes: Tensor, alpha: float) -> None:
-        self.evidence, self.class_of = fit.problem.evidence, fit.problem.class_of
-        if len(self.evidence) * len(fit.problem.factors) > MAX_CELLS:
+        self.rows, self.class_of = distinct(fit), class_of(fit)
+        if len(self.rows) * len(member(fit)) > MAX_CELLS:
             raise DataError("There are too many students and patterns for the stepwise search. Use method='pvaf'.")
-        self.posterior = torch.cat([own[0] for _, _, own in fit.mixture.posteriors(self.evidence)])
-        self.marks, self.parts, self.squares = self.evidence.marks.tocsc(), _class_parts(fit), squared_weights(fit)
+        self.posterior = torch.cat([own for *_, own in answered_rows(fit)])
+        self.marks, self.parts, self.squares = self.rows.marks.tocsc(), _class_parts(fit), squared_weights(fit)
         self.counts, self.codes, self.alpha = counts, codes, alpha
         self.bits = [1 << k for k in range(fit.model.qmatrix.shape[1])]
 
@@ -89,9 +98,11 @@ class _Stepwise:
         p = (right / seen)[held].clamp(NEAR_END, 1 - NEAR_END)
         rows, marks = (torch.as_tensor(x[own], device=p.device) for x in (self.marks.indices, self.marks.data))
         scores = (self.posterior @ inside[:, held])[rows] * torch.where(marks[:, None] > 0, 1 / p, 1 / (p - 1))
-        information = (scores.T * self.evidence.weight[rows]) @ scores + 1e-6 * torch.ones_like(p).diag()
-        heights, axes = torch.linalg.eigh((scores.T * self.squares[rows]) @ scores + 1e-6 * torch.ones_like(p).diag())
-        root = torch.linalg.solve(information, axes * heights.clamp(min=0).sqrt())
+        information = (scores.T * self.rows.weight[rows]) @ scores + 1e-6 * torch.ones_like(p).diag()
+        eigenvalues, axes = torch.linalg.eigh(
+            (scores.T * self.squares[rows]) @ scores + 1e-6 * torch.ones_like(p).diag()
+        )
+        root = torch.linalg.solve(information, axes * eigenvalues.clamp(min=0).sqrt())
         return names[held].cpu().numpy(), p.cpu().numpy(), root.cpu().numpy()
 
     def search(self, item: int, pvaf: np.ndarray, enough: float) -> int:
@@ -148,7 +159,7 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
     best, digits = fit.maximum, 1 << np.arange(q.shape[1])[::-1]
     rows, declared = np.arange(2 ** q.shape[1])[:, None] & digits > 0, q.matrix @ digits
     codes = torch.as_tensor(best.model.patterns @ digits, device=best.device)
-    counts = torch.stack(class_counts(best)).mT[..., best.problem.class_of] * _class_parts(best)
+    counts = torch.stack(class_counts(best)).mT[..., class_of(best)] * _class_parts(best)
     pvaf, chosen = _pvaf(counts, codes, q.shape[1]), declared.copy()
     stepwise = _Stepwise(best, counts, codes, alpha) if method == "wald" else None
     sizes = rows.sum(axis=1)

@@ -10,17 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from probcdm.inference.em.step import EMStep, needs_e_step
-from probcdm.inference.protocols import Estimate, Values
+from probcdm.errors import DataError
+from probcdm.inference.em.step import EMStep, latent_class
+from probcdm.inference.protocols import (
+    Estimate,
+    Problem,
+    checked_start,
+)
+from probcdm.program.sites import Values
 from probcdm.runtime import progress_bar
+from probcdm.settings import COUNT, NOT_NEGATIVE, changed, check
 
 WINDOW = 4  # cycles that the stopping rule looks back over
 STEEP = 30  # times less gain than in the half window before
-ROUGH_TOLERANCE = 1e-3  # single precision cannot see smaller gains
+FLOAT32_TOLERANCE = 1e-3  # single precision cannot see smaller gains
 
 
 @dataclass
-class Climb:
+class Ascent:
     """Where particles got to: points (P, D), objective (P,), which have stopped rising, and the work done."""
 
     x: Tensor
@@ -37,37 +44,37 @@ def _settled(recent: deque[Tensor], limit: float) -> Tensor:
     return (earlier + later < limit) | (later < (earlier / STEEP).clamp(max=limit / 2))
 
 
-def climb(
+def squarem(
     step: EMStep,
     x: Tensor,
     max_steps: int,
     tolerance: float,
     moved: bool = False,
     tick: Callable[[int], Any] | None = None,
-) -> Climb:
+) -> Ascent:
     """SQUAREM (Varadhan and Roland, 2008) on every particle at once; one that has converged drops out.
 
     A cycle takes two EM steps, leaps along them, and keeps the leap only if the objective rose. A particle
     has converged when its last cycles gained little; see :class:`EM`.
     """
-    rough = tolerance >= ROUGH_TOLERANCE
+    float32 = tolerance >= FLOAT32_TOLERANCE
     limit = WINDOW * tolerance * max(1, step.problem.n_students / 3000) ** 0.5
     if moved:
-        x = step(x, True, rough)[1]
-    objective, x1 = step(x, False, rough)
+        x = step(x, True, float32)[1]
+    objective, x1 = step(x, False, float32)
     steps = 1 + moved
     converged = torch.zeros_like(objective, dtype=torch.bool)
-    out = Climb(x1.clone(), objective.clone(), converged, steps, steps * len(x), [objective.max()])
+    out = Ascent(x1.clone(), objective.clone(), converged, steps, steps * len(x), [objective.max()])
     active, longest = torch.arange(len(x), device=x.device), torch.full_like(x[:, :1], 2)
     recent = deque([objective], maxlen=WINDOW + 1)
     while out.steps + 3 <= max_steps:
-        plain, x2 = step(x1, False, rough)
+        plain, x2 = step(x1, False, float32)
         r = x1 - x
         v = x2 - x1 - r
         length = (r.norm(dim=1, keepdim=True) / v.norm(dim=1, keepdim=True)).nan_to_num_(1).clamp_(min=1)
         length = length.minimum(longest)
-        x3 = step(x.addcmul(length, r + r.addcmul(length, v)), True, rough)[1]
-        leapt, x4 = step(x3, False, rough)
+        x3 = step(x.addcmul(length, r + r.addcmul(length, v)), True, float32)[1]
+        leapt, x4 = step(x3, False, float32)
         kept = (leapt >= plain).unsqueeze(1)
         x, x1, objective = x3.where(kept, x1), x4.where(kept, x2), leapt.fmax(plain)
         longest = (4 * length).maximum(longest).where(kept, (length / 4).clamp_(min=1))
@@ -108,14 +115,23 @@ class EM:
     max_steps: int = 5000
     start: Values | None = field(default=None, repr=False, compare=False)
 
-    refusal = staticmethod(needs_e_step)
+    def __post_init__(self) -> None:
+        check(self, starts=COUNT, tolerance=NOT_NEGATIVE, max_steps=COUNT)
+        if self.start is not None and changed(self, "starts"):
+            raise DataError("EM takes starts or start, not both: each draw of start is a run.")
+
+    def check(self, problem: Problem, prior: bool) -> EMStep:
+        return EMStep(latent_class(problem), prior)
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        step = EMStep(problem, prior)
-        x = step.starts(self.starts) if self.start is None else step.space.point(self.start)
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        step = self.check(problem, prior)
+        if self.start is None:
+            x = step.starts(self.starts)
+        else:
+            x = step.space.point(checked_start(self.start, step.priors, problem.device, whole=True))
         with progress_bar("EM") as bar:
-            found = climb(step, x, self.max_steps, self.tolerance, tick=bar.update)
+            found = squarem(step, x, self.max_steps, self.tolerance, tick=bar.update)
         best = int(found.objective.argmax())
         return Estimate(
             step.space.result(found.x[best : best + 1]),

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
 from probcdm.inference.diagnostics import Mixing
 from probcdm.inference.em.pso import PSOEM
-from probcdm.inference.protocols import Estimate, Values, require
-from probcdm.inference.space import log_prior
+from probcdm.inference.em.step import EMStep, latent_class
+from probcdm.inference.protocols import (
+    Estimate,
+    Problem,
+    Unsuited,
+    checked_start,
+    require_affordable,
+    require_prior,
+)
+from probcdm.program.priors import log_prior
+from probcdm.program.sites import Values
 from probcdm.runtime import progress_bar
+from probcdm.settings import ABOVE_ONE, COUNT, NOT_NEGATIVE, at_least, check
 
 MAX_CELLS = 2**24  # of the draws kept
 
@@ -20,7 +29,7 @@ MAX_CELLS = 2**24  # of the draws kept
 class Gibbs:
     """Draws every student's class, then every part given the classes. Chains start at the mode.
 
-    It suits the rules lcdm, dina and dino with a saturated, independent or small network structure. It
+    It suits the rules lcdm, dina and dino with a saturated, independent or network structure. It
     doubles the length of its chains until they pass the diagnostics.
 
     Parameters
@@ -35,7 +44,7 @@ class Gibbs:
     r_hat, ess : float
         It has converged when every parameter has a lower R-hat and a higher bulk effective sample size.
     start : dict of Tensor, optional
-        One draw to start from, instead of searching for the mode.
+        Draws whose last is the start, instead of searching for the mode.
     """
 
     chains: int = 4
@@ -48,38 +57,41 @@ class Gibbs:
     start: Values | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if self.chains < 1 or min(self.draws, self.sweeps, self.max_sweeps) < 8:
-            raise ValueError("Gibbs needs at least one chain, and at least 8 draws and sweeps.")
+        check(self, chains=COUNT, draws=at_least(8), warmup=at_least(0), sweeps=at_least(8), max_sweeps=at_least(8))
+        check(self, r_hat=ABOVE_ONE, ess=NOT_NEGATIVE)
 
-    @staticmethod
-    def refusal(problem: Any, prior: bool) -> str | None:
-        if not hasattr(problem, "impute") or not all(part.conjugate for part in problem.parts):
-            return "it needs conjugate parts (lcdm, dina or dino; saturated, independent or a small network)"
-        if problem.weighted:
-            return "it draws a class for each student, so it cannot weight them"
-        return None if prior else "a posterior needs the prior"
+    def check(self, problem: Problem, prior: bool) -> EMStep:
+        step = EMStep(latent_class(problem), prior)
+        if not all(part.conjugate for part in step.problem.parts):
+            raise Unsuited("it needs conjugate parts (lcdm, dina or dino; saturated, independent or a network)")
+        if step.problem.weighted:
+            raise Unsuited("it draws a class for each student, so it cannot weight them")
+        require_prior(prior)
+        require_affordable(problem)
+        return step
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        require(self, problem, prior)
-        start = self.start or PSOEM().run(problem, True).draws
-        values = {name: value.expand(self.chains, *value.shape[1:]) for name, value in start.items()}
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        step = self.check(problem, prior)
+        problem, start = step.problem, self.start or PSOEM().search(step).draws
+        start = checked_start(start, step.priors, problem.device, whole=True)
+        values = {name: value[-1:].expand(self.chains, *value.shape[1:]) for name, value in start.items()}
         most = min(self.draws, max(100, MAX_CELLS // sum(value.numel() for value in values.values())))
         # One block for all draws: small tensors kept between large passing ones would fragment the heap.
         store = {name: value.new_empty(self.chains, most + 1, *value.shape[1:]) for name, value in values.items()}
-        heights = next(iter(store.values())).new_empty(self.chains, most + 1)
+        log_likelihoods = next(iter(store.values())).new_empty(self.chains, most + 1)
         sweeps, goal, every = -self.warmup, min(self.sweeps, self.max_sweeps), 1
         with progress_bar("Gibbs") as bar:
             while True:
                 while goal // every > most:
-                    for table in (heights, *store.values()):
+                    for table in (log_likelihoods, *store.values()):
                         table[:, : (most + 1) // 2] = table[:, 1::2].clone()
                     every *= 2
                 while sweeps < goal:
                     log_likelihood, counts = problem.impute(values)
                     sweeps += 1
                     if sweeps > 0 and sweeps % every == 0:
-                        heights[:, sweeps // every - 1] = log_likelihood
+                        log_likelihoods[:, sweeps // every - 1] = log_likelihood
                         for name, value in values.items():
                             store[name][:, sweeps // every - 1] = value
                     for part, own in zip(problem.parts, counts, strict=True):
@@ -96,6 +108,6 @@ class Gibbs:
             mixing.passes(self.r_hat, self.ess),
             "Gibbs",
             chains=self.chains,
-            stats={"lp": (heights[:, : sweeps // every] + log_prior(problem.priors, draws)).flatten()},
+            stats={"lp": (log_likelihoods[:, : sweeps // every] + log_prior(step.priors, draws)).flatten()},
             info={"r_hat": mixing.r_hat, "ess": mixing.ess, "sweeps": sweeps, "advice": advice},
         )

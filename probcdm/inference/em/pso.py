@@ -8,11 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from probcdm.inference.em.engine import ROUGH_TOLERANCE, Climb, climb
-from probcdm.inference.em.published import PublishedPSOEM, swarm_refusal, velocity_update
-from probcdm.inference.em.step import EMStep
-from probcdm.inference.protocols import Estimate, require
+from probcdm.inference.em.engine import FLOAT32_TOLERANCE, Ascent, squarem
+from probcdm.inference.em.published import PublishedPSOEM, velocity_update
+from probcdm.inference.em.step import EMStep, latent_class
+from probcdm.inference.protocols import (
+    Estimate,
+    Problem,
+    require_affordable,
+)
 from probcdm.runtime import progress_bar
+from probcdm.settings import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, check
 
 PROGRESS = 0.2  # a rise that renews the swarm's patience
 SAME = 0.05  # maxima closer than this in the objective count as one
@@ -68,24 +73,28 @@ class PSOEM:
     patience: int = 12
 
     def __post_init__(self) -> None:
-        if self.particles is not None and self.particles < 1:
-            raise ValueError("particles must be at least 1.")
+        check(self, particles=COUNT, effort=POSITIVE, em_steps=COUNT, patience=COUNT, mutation=SHARE, blend=SHARE)
+        check(self, inertia=NOT_NEGATIVE, attraction=NOT_NEGATIVE)
 
     @staticmethod
     def published(**settings: Any) -> PublishedPSOEM:
         """The algorithm of Figure 1 of the PSO paper; see :class:`PublishedPSOEM` for the settings."""
         return PublishedPSOEM(**settings)
 
-    refusal = staticmethod(swarm_refusal)
+    def check(self, problem: Problem, prior: bool) -> EMStep:
+        require_affordable(problem)
+        return EMStep(latent_class(problem), prior)
+
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        return self.search(self.check(problem, prior))
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        require(self, problem, prior)
-        step = EMStep(problem, prior)
+    def search(self, step: EMStep) -> Estimate:
+        problem = step.problem
         allowed = self.effort * BUDGET / (problem.cost + STEP_OVERHEAD)  # steps, over all particles
         with progress_bar("PSO-EM") as bar:
             n_scouts = self.particles or (8 if problem.cost < CHEAP else 3)
-            found = climb(step, step.starts(n_scouts), 300, ROUGH_TOLERANCE, tick=bar.update)
+            found = squarem(step, step.starts(n_scouts), 300, FLOAT32_TOLERANCE, tick=bar.update)
             met, history, moves = [found.objective[found.converged]], found.history, 0
             if found.objective.max() - found.objective.min() > SAME * max(1, problem.n_students / 3000) ** 0.5:
                 size = self.particles or max(n_scouts, min(24, int(allowed / self.em_steps / 20)))
@@ -94,47 +103,50 @@ class PSOEM:
                 found, moves = self._fly(step, found, size, allowed - found.evaluations, bar)
                 history += found.history
                 leaders = found.x[found.objective.topk(min(4, 1 + size // 6)).indices]
-                found = climb(step, leaders, 600, ROUGH_TOLERANCE, tick=bar.update)
+                found = squarem(step, leaders, 600, FLOAT32_TOLERANCE, tick=bar.update)
                 met.append(found.objective[found.converged])
-            tolerance = 1e-5 if problem.cost < CHEAP else ROUGH_TOLERANCE
+            tolerance = 1e-5 if problem.cost < CHEAP else FLOAT32_TOLERANCE
             best = found.objective.argmax(0, keepdim=True)
-            final = climb(step, found.x[best], 1500, tolerance, tick=bar.update)
+            final = squarem(step, found.x[best], 1500, tolerance, tick=bar.update)
             if not final.converged.all():  # a ridge too flat for the polish: judge by EM's own rule
-                final = climb(step, final.x, 3000, ROUGH_TOLERANCE, tick=bar.update)
+                final = squarem(step, final.x, 3000, FLOAT32_TOLERANCE, tick=bar.update)
         reached = torch.cat(met)
         maxima = distinct_maxima(reached)
         if not maxima or final.objective.item() - maxima[0][0] > SAME:
             maxima.insert(0, [0.0, 1])
         maxima[0][0] = final.objective.item()
+        remedy = "use a simpler rule or structure" if step.prior else "keep the prior on"
         return Estimate(
             step.space.result(final.x),
             bool(final.converged.all()),
             "PSO-EM",
             history=torch.stack(history + final.history).cummax(0).values.tolist(),
-            info={"maxima": maxima, "moves": moves, "advice": "The likelihood is nearly flat: keep the prior on."},
+            info={"maxima": maxima, "moves": moves, "advice": f"The likelihood is nearly flat: {remedy}."},
         )
 
-    def _fly(self, step: EMStep, scouts: Climb, size: int, allowed: float, bar: Any) -> tuple[Climb, int]:
+    def _fly(self, step: EMStep, scouts: Ascent, size: int, allowed: float, bar: Any) -> tuple[Ascent, int]:
         """Each particle's best point after the swarm's moves, and the number of moves."""
-        best, height = scouts.x, scouts.objective
+        best, fitness = scouts.x, scouts.objective
         if size > len(best) and allowed > 0:
-            recruits = climb(step, step.starts(size - len(best) + 1)[1:], 2 * self.em_steps, ROUGH_TOLERANCE)
-            best, height = torch.cat([best, recruits.x]), torch.cat([height, recruits.objective])
+            recruits = squarem(step, step.starts(size - len(best) + 1)[1:], 2 * self.em_steps, FLOAT32_TOLERANCE)
+            best, fitness = torch.cat([best, recruits.x]), torch.cat([fitness, recruits.objective])
             allowed -= recruits.evaluations
-        ring = (torch.arange(len(best), device=best.device)[:, None] + height.new_tensor([-1, 0, 1]).long()) % len(best)
+        ring = (torch.arange(len(best), device=best.device)[:, None] + fitness.new_tensor([-1, 0, 1]).long()) % len(
+            best
+        )
         x, velocity = best, torch.zeros_like(best)
-        history, record, stale = [], height.max(), 0
-        while allowed > 0 and stale < self.patience and height.max() - height.median() > SAME / 10:
-            leader = best[ring.gather(1, height[ring].argmax(1, keepdim=True))[:, 0]]
+        history, record, stale = [], fitness.max(), 0
+        while allowed > 0 and stale < self.patience and fitness.max() - fitness.median() > SAME / 10:
+            leader = best[ring.gather(1, fitness[ring].argmax(1, keepdim=True))[:, 0]]
             pulls = self.attraction * torch.rand(2, *x.shape, dtype=x.dtype, device=x.device)
             velocity = velocity_update(self.inertia, velocity, x, best, leader, pulls)
             fresh = step.starts(len(x) + 1)[1:]
             moved = torch.where(torch.rand_like(x) < self.mutation, fresh, x + velocity)
             moved = step.space.point(step.space.values(moved, True)).lerp(fresh, self.blend)
-            found = climb(step, moved, self.em_steps, ROUGH_TOLERANCE, moved=True, tick=bar.update)
-            x, better = found.x, found.objective > height
-            best, height = x.where(better[:, None], best), found.objective.fmax(height)
+            found = squarem(step, moved, self.em_steps, FLOAT32_TOLERANCE, moved=True, tick=bar.update)
+            x, better = found.x, found.objective > fitness
+            best, fitness = x.where(better[:, None], best), found.objective.fmax(fitness)
             allowed -= found.evaluations
-            history.append(height.max())
-            record, stale = (height.max(), 0) if height.max() > record + PROGRESS else (record, stale + 1)
-        return Climb(best, height, scouts.converged, 0, 0, history), len(history)
+            history.append(fitness.max())
+            record, stale = (fitness.max(), 0) if fitness.max() > record + PROGRESS else (record, stale + 1)
+        return Ascent(best, fitness, scouts.converged, 0, 0, history), len(history)

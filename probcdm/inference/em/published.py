@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from probcdm.inference.em.engine import ROUGH_TOLERANCE, climb
-from probcdm.inference.em.step import EMStep, m_step, needs_e_step
-from probcdm.inference.protocols import Estimate, Unsuited, Values, require, too_laborious
-from probcdm.inference.space import base_support
+from probcdm.inference.em.engine import FLOAT32_TOLERANCE, squarem
+from probcdm.inference.em.search import holds_probabilities
+from probcdm.inference.em.step import EMStep, latent_class
+from probcdm.inference.protocols import (
+    Estimate,
+    LatentClassProblem,
+    Problem,
+    Unsuited,
+    require_affordable,
+)
+from probcdm.program.sites import Values
 from probcdm.runtime import progress_bar
-
-
-def swarm_refusal(problem: Any, prior: bool) -> str | None:
-    return needs_e_step(problem, prior) or too_laborious(problem)
+from probcdm.settings import COUNT, NOT_NEGATIVE, at_least, check
 
 
 def velocity_update(inertia: float, velocity: Tensor, x: Tensor, own: Tensor, leader: Tensor, pulls: Tensor) -> Tensor:
@@ -54,24 +57,28 @@ class PublishedPSOEM:
     variance: float = 0.01
     violations: int = 3
 
-    refusal = staticmethod(swarm_refusal)
+    def __post_init__(self) -> None:
+        check(self, particles=COUNT, iterations=COUNT, violations=at_least(0))
+        check(self, c1=NOT_NEGATIVE, c2=NOT_NEGATIVE, variance=NOT_NEGATIVE)
+        for weight in self.inertia:
+            NOT_NEGATIVE.require("Each inertia", weight)
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        require(self, problem, prior)
-        step = EMStep(problem, prior)
-        items = _ItemCoordinates(problem)
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        require_affordable(problem)
+        step = EMStep(latent_class(problem), prior)
+        items = _ItemCoordinates(step.problem)
         starts = step.starts(self.particles)  # 3
-        em = climb(step, starts[:1], 5000, ROUGH_TOLERANCE)
+        em = squarem(step, starts[:1], 5000, FLOAT32_TOLERANCE)
         values = step.space.result(torch.cat([em.x, starts[1:]]))
         x = items.point(values)
         velocity = torch.rand_like(x) - 0.5  # 4
         broken = torch.zeros_like(x[:, 0])  # 5
-        best, (best_values, height, _) = x, self._judge(step, items, values, x)  # 6, 7
-        history = [height.max()]
+        best, (best_values, fitness, _) = x, self._judge(step, items, values, x)  # 6, 7
+        history = [fitness.max()]
         with progress_bar("Published PSO-EM", self.iterations) as bar:
-            while len(history) <= self.iterations and height.var(correction=0) > self.variance:  # 9
-                leader = best[height.argmax(0, keepdim=True)]  # 8, 28
+            while len(history) <= self.iterations and fitness.var(correction=0) > self.variance:  # 9
+                leader = best[fitness.argmax(0, keepdim=True)]  # 8, 28
                 inertia = self.inertia[0] - (self.inertia[0] - self.inertia[1]) * len(history) / self.iterations  # 10
                 mutate = (broken > self.violations)[:, None]  # 12
                 half = torch.rand_like(x).argsort(1) < x.shape[1] // 2
@@ -83,16 +90,16 @@ class PublishedPSOEM:
                 x = x + velocity
                 values, objective, violated = self._judge(step, items, values, x)  # 20-23
                 broken = broken + violated
-                better = objective > height  # 25
-                best, height = x.where(better[:, None], best), objective.fmax(height)
+                better = objective > fitness  # 25
+                best, fitness = x.where(better[:, None], best), objective.fmax(fitness)
                 for name, value in values.items():
                     best_values[name] = value.where(better.view(-1, *[1] * (value.ndim - 1)), best_values[name])
-                history.append(height.max())
+                history.append(fitness.max())
                 bar.update()
-        winner = height.argmax(0, keepdim=True)
+        winner = fitness.argmax(0, keepdim=True)
         return Estimate(
             step.space.result(step.space.point({name: value[winner] for name, value in best_values.items()})),
-            bool(height.var(correction=0) <= self.variance),
+            bool(fitness.var(correction=0) <= self.variance),
             "published PSO-EM",
             history=torch.stack(history).tolist(),
             info={"iterations": len(history) - 1, "advice": "The particles never agreed: use engine='pso-em'."},
@@ -105,7 +112,7 @@ class PublishedPSOEM:
         counts = problem.expect(values, True)[1]
         for part, own in zip(problem.parts, counts, strict=True):
             if part.structural:
-                values = values | m_step(part, values, own, step.prior)
+                values = values | part.maximise(values, own, step.prior)
         objective = step.objective(values, problem.expect(values, True)[0]).nan_to_num(-torch.inf)
         inside = torch.stack([prior.support.check(values[name]) for name, prior in items.priors.items()]).all(0)
         return values, objective - objective.abs() * ~inside, ~inside
@@ -114,11 +121,11 @@ class PublishedPSOEM:
 class _ItemCoordinates:
     """The item parameters as the swarm moves them: probabilities as logits, and the rest as declared."""
 
-    def __init__(self, problem: Any) -> None:
+    def __init__(self, problem: LatentClassProblem) -> None:
         self.priors = {name: p for part in problem.parts if not part.structural for name, p in part.priors.items()}
         if not self.priors:
             raise Unsuited("it moves item parameters, and here all of them are fixed")
-        self.logit = {name: getattr(base_support(p), "probabilities", False) for name, p in self.priors.items()}
+        self.logit = {name: holds_probabilities(p) for name, p in self.priors.items()}
 
     def point(self, values: Values) -> Tensor:
         pieces = [values[name].logit(1e-10) if logit else values[name] for name, logit in self.logit.items()]

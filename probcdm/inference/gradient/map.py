@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import torch
 
-from probcdm.inference.density import Target
-from probcdm.inference.em.step import EMStep
-from probcdm.inference.per_student.minibatch import fit_in_batches
-from probcdm.inference.protocols import Estimate
+from probcdm.inference.density import Density
+from probcdm.inference.per_student.minibatch import fit_in_batches, in_batches
+from probcdm.inference.protocols import (
+    Estimate,
+    LatentClassProblem,
+    Problem,
+    StudentProblem,
+)
 from probcdm.numerics import lbfgs
+from probcdm.program.sites import Values
 from probcdm.runtime import progress_bar
+from probcdm.settings import COUNT, POSITIVE, changed, check
 
 
 @dataclass(frozen=True)
@@ -29,44 +34,41 @@ class MAP:
         Students in a batch.
     learning_rate : float
         Of the parameters that all students share.
+    start : dict of Tensor, optional
+        Draws whose last is the start, such as an earlier fit's ``estimate.draws``.
     """
 
     max_steps: int = 5000
     batch_size: int = 256
     learning_rate: float = 0.1
+    start: Values | None = field(default=None, repr=False, compare=False)
 
-    @staticmethod
-    def refusal(problem: Any, prior: bool) -> str | None:
-        return None
+    def __post_init__(self) -> None:
+        check(self, max_steps=COUNT, batch_size=COUNT, learning_rate=POSITIVE)
+
+    def check(self, problem: Problem, prior: bool) -> StudentProblem | None:
+        return in_batches(problem, changed(self, "batch_size", "learning_rate"))
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        if hasattr(problem, "batch"):
-            return fit_in_batches(
-                problem,
-                prior,
-                uncertain=False,
-                batch_size=self.batch_size,
-                learning_rate=self.learning_rate,
-                tolerance=2e-3,
-                max_rounds=self.max_steps,
-                label="MAP",
-            )
-        target, start = Target(problem), None
-        if target.batched:
-            step = EMStep(problem, prior)
-            start = step.space.result(step.starts(1))
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        advice = "Raise max_steps: engine=probcdm.inference.MAP(max_steps=...)."
+        if (students := self.check(problem, prior)) is not None:
+            found = fit_in_batches(students, prior, self, uncertain=False, tolerance=2e-3, max_rounds=self.max_steps)
+            return replace(found, info=found.info | {"advice": advice})
+        density, start = Density(problem), self.start
+        if start is None and isinstance(problem, LatentClassProblem):
+            start = problem.starts(1)
         with progress_bar("MAP") as bar:
 
             def objective(z: torch.Tensor) -> torch.Tensor:
                 bar.update()
-                return target.log_density(target.space.values(z), prior)
+                return density.log_joint(density.space.values(z), prior)
 
-            z, history, converged = lbfgs.maximise(objective, target.start(start), self.max_steps, 1e-7)
+            z, history, converged = lbfgs.maximise(objective, density.start(start), self.max_steps, 1e-7)
         return Estimate(
-            target.space.values(z),
+            density.space.values(z),
             converged,
             "MAP",
             history=torch.cat(history).tolist(),
-            info={"steps": len(history), "advice": "Raise max_steps, or use engine='em'."},
+            info={"steps": len(history), "advice": advice},
         )

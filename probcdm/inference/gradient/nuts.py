@@ -10,15 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probcdm.inference.density import Gaussian, Target
+from probcdm.inference.density import Density, Gaussian
 from probcdm.inference.diagnostics import Mixing
 from probcdm.inference.gradient.trajectory import chain
-from probcdm.inference.protocols import Estimate, Values, require, too_laborious
+from probcdm.inference.protocols import (
+    Estimate,
+    Problem,
+    SizedProblem,
+    Unsuited,
+    require_affordable,
+    require_prior,
+)
 from probcdm.numerics.lbfgs import value_and_gradient
+from probcdm.program.sites import Values
 from probcdm.runtime import progress_bar
+from probcdm.settings import ABOVE_ONE, COUNT, NOT_NEGATIVE, PROBABILITY, at_least, check
 
 WINDOWS = [0.1, 0.2, 0.45, 0.25]  # shares of the warm-up; the metric is renewed after each but the last
-ROUGH_STUDENTS = 10_000  # up to here, single precision errs by a few thousandths in the log-density
+FLOAT32_STUDENTS = 10_000  # up to here, single precision errs by a few thousandths in the log-density
 MAX_PARAMETERS = 20_000
 MAX_DIVERGING = 0.002  # share of the draws
 
@@ -43,7 +52,7 @@ class NUTS:
         It has converged when every parameter has a lower R-hat and a higher bulk effective sample size,
         and at most one transition in 500 diverged.
     start : dict of Tensor, optional
-        One draw to start from, instead of searching for the mode.
+        Draws whose last is the start, instead of searching for the mode.
     """
 
     chains: int | None = None
@@ -57,25 +66,21 @@ class NUTS:
     start: Values | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if (
-            min(1 if self.chains is None else self.chains, self.max_depth) < 1
-            or self.draws < 8
-            or not 0 < self.target_accept < 1
-        ):
-            raise ValueError("NUTS needs a chain, a depth of 1 or more, 8 draws or more, and 0 < target_accept < 1.")
+        check(self, chains=COUNT, draws=at_least(8), warmup=at_least(0), max_depth=COUNT)
+        check(self, max_draws=at_least(self.draws), target_accept=PROBABILITY, r_hat=ABOVE_ONE, ess=NOT_NEGATIVE)
 
-    @staticmethod
-    def refusal(problem: Any, prior: bool) -> str | None:
-        if getattr(problem, "size", 0) > MAX_PARAMETERS:
-            return f"it takes up to {MAX_PARAMETERS:,} parameters, and this has {problem.size:,}"
-        return too_laborious(problem) if prior else "a posterior needs the prior"
+    def check(self, problem: Problem, prior: bool) -> None:
+        if isinstance(problem, SizedProblem) and problem.size > MAX_PARAMETERS:
+            raise Unsuited(f"it takes up to {MAX_PARAMETERS:,} parameters, and this has {problem.size:,}")
+        require_prior(prior)
+        require_affordable(problem)
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        require(self, problem, prior)
-        target = Target(problem)
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        self.check(problem, prior)
+        density = Density(problem)
         with progress_bar("NUTS gradients") as bar:
-            sampler = _Chains(self, target, bar)
+            sampler = _Chains(self, density, bar)
             for number, share in enumerate(WINDOWS, 1):
                 seen = sampler.advance(max(3, round(share * self.warmup)), self.target_accept)[0]
                 if number < len(WINDOWS):
@@ -85,16 +90,18 @@ class NUTS:
             while True:
                 runs.append(sampler.advance(min(max(self.draws // 2, 8), most - length) if runs else self.draws, None))
                 points = torch.cat([seen for seen, _ in runs], 1)
-                length, draws = points.shape[1], target.space.values(points)
+                length, draws = points.shape[1], density.space.values(points)
                 mixing = Mixing.of(draws)
                 if mixing.passes(self.r_hat, self.ess) or length >= most:
                     break
         stats = {name: torch.cat([own[name] for _, own in runs], 1).flatten() for name in runs[0][1]}
         diverged = int(stats["diverging"].sum())
         calm = diverged <= MAX_DIVERGING * len(stats["diverging"])
-        advice = f"{mixing}. Raise draws and warmup, as in engine=probcdm.inference.NUTS(draws=2000, warmup=1000)."
+        longer = f"draws={max(2000, 4 * self.draws)}, warmup={max(1000, 2 * self.warmup)}"
+        advice = f"{mixing}. Raise draws and warmup, as in engine=probcdm.inference.NUTS({longer})."
         if not calm:
-            advice = f"{diverged} transitions diverged. Use engine=probcdm.inference.NUTS(target_accept=0.95)."
+            smaller = f"target_accept={1 - (1 - self.target_accept) / 4:.4g}"
+            advice = f"{diverged} transitions diverged. Use engine=probcdm.inference.NUTS({smaller})."
         return Estimate(
             {name: value.flatten(0, 1) for name, value in draws.items()},
             calm and mixing.passes(self.r_hat, self.ess),
@@ -108,15 +115,15 @@ class NUTS:
 class _Chains:
     """Chains that move in the standard coordinates of a normal fitted to the posterior."""
 
-    def __init__(self, settings: NUTS, target: Target, bar: Any) -> None:
+    def __init__(self, settings: NUTS, density: Density, bar: Any) -> None:
         self.settings, self.bar = settings, bar
-        self.density = partial(target, rough=target.batched and target.problem.n_students <= ROUGH_STUDENTS)
-        self.metric = target.laplace(settings.start)
+        self.density = partial(density, float32=density.batched and density.problem.n_students <= FLOAT32_STUDENTS)
+        self.metric = density.laplace(settings.start)
         self.random = np.random.default_rng(int(torch.randint(2**62, (), device=self.metric.mean.device)))
         self.positions = 0.5 * self.random.standard_normal(
-            (settings.chains or (12 if target.batched else 2), target.space.size)
+            (settings.chains or (12 if density.batched else 2), density.space.size)
         )
-        self.step_size = target.space.size**-0.25 / 2
+        self.step_size = density.space.size**-0.25 / 2
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return self.metric.mean.new_tensor(array)

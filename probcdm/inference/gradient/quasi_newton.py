@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from probcdm.inference.em.step import EMStep, expected_log_likelihood, log_density
-from probcdm.inference.protocols import Estimate, Values, require
-from probcdm.inference.space import Unconstrained
+from probcdm.inference.density import Density
+from probcdm.inference.em.step import EMStep, latent_class
+from probcdm.inference.protocols import (
+    Estimate,
+    LatentClassProblem,
+    Problem,
+)
 from probcdm.numerics import lbfgs
+from probcdm.program.sites import Values
+from probcdm.program.unconstrained import Unconstrained
 from probcdm.runtime import progress_bar
+from probcdm.settings import COUNT, NOT_NEGATIVE, check
 
 EM_STEPS = 3  # taken first, since they are long where the start is poor
 INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
@@ -34,34 +40,36 @@ class QuasiNewton:
         Stop when five steps in a row have each gained less than this for each parameter.
     max_steps : int
     start : dict of Tensor, optional
-        One draw to start from, such as an earlier fit's ``estimate.draws``.
+        Draws whose last is the start, such as an earlier fit's ``estimate.draws``.
     """
 
     tolerance: float = 2e-4
     max_steps: int = 1000
     start: Values | None = field(default=None, repr=False, compare=False)
 
-    @staticmethod
-    def refusal(problem: Any, prior: bool) -> str | None:
-        return None if hasattr(problem, "reweighted_counts") else "it needs a network that is not enumerated"
+    def __post_init__(self) -> None:
+        check(self, tolerance=NOT_NEGATIVE, max_steps=COUNT)
+
+    def check(self, problem: Problem, prior: bool) -> LatentClassProblem:
+        return latent_class(problem)
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        require(self, problem, prior)
-        space, start = Unconstrained(problem.priors), self.start
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        problem, density = self.check(problem, prior), Density(problem)
+        space, start = density.space, self.start
         with progress_bar("Quasi-Newton") as bar:
             if start is None:
-                step = EMStep(problem, True)
+                step = EMStep(problem, True, as_start=True)
                 x = step.starts(1)
                 for _ in range(EM_STEPS):
                     x = step(x, False, True)[1]
                 start = step.space.result(x)
-            origin = space.point(start).clamp(-INSIDE, INSIDE)
+            origin = density.start(start, INSIDE)
             unit = LONGEST * (self._information(problem, space, origin) + 1).rsqrt()
 
             def objective(u: Tensor) -> Tensor:
                 bar.update()
-                return log_density(problem, space.values(origin + unit * u), prior, rough=True)
+                return density.log_joint(space.values(origin + unit * u), prior, float32=True)
 
             tolerance = self.tolerance * space.size
             u, history, converged = lbfgs.maximise(objective, torch.zeros_like(origin), self.max_steps, tolerance)
@@ -75,12 +83,14 @@ class QuasiNewton:
         )
 
     @staticmethod
-    def _information(problem: Any, space: Unconstrained, z: Tensor) -> Tensor:
+    def _information(problem: LatentClassProblem, space: Unconstrained, z: Tensor) -> Tensor:
         """(1, D) the diagonal of the outer-product information: the mean square of gradients under random signs."""
         points = z.expand(PROBES, -1)
         signs = torch.randn_like(z[0, :1].expand(PROBES, problem.n_students)).sign()
-        counts = problem.reweighted_counts(space.values(points), signs)
-        gradients = lbfgs.value_and_gradient(
-            lambda z: expected_log_likelihood(problem, space.values(z), counts), points
-        )[1]
-        return gradients.square().mean(0, keepdim=True)
+        counts = problem.expect(space.values(points), True, signs * z.new_tensor(problem.weights).sqrt())[1]
+
+        def expected(z: Tensor) -> Tensor:
+            values, pairs = space.values(z), zip(problem.parts, counts, strict=True)
+            return torch.stack([part.expected_log_likelihood(values, own) for part, own in pairs]).sum(0)
+
+        return lbfgs.value_and_gradient(expected, points)[1].square().mean(0, keepdim=True)

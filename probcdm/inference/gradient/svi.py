@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from probcdm.inference.density import Gaussian, Target
-from probcdm.inference.per_student.minibatch import fit_in_batches
-from probcdm.inference.protocols import Estimate, Values, require, too_laborious
+from probcdm.errors import DataError
+from probcdm.inference.density import Density, Gaussian
+from probcdm.inference.per_student.minibatch import fit_in_batches, in_batches
+from probcdm.inference.protocols import (
+    Estimate,
+    Problem,
+    StudentProblem,
+    require_affordable,
+    require_prior,
+)
 from probcdm.numerics.lbfgs import value_and_gradient
+from probcdm.program.sites import Values
 from probcdm.runtime import progress_bar
+from probcdm.settings import COUNT, POSITIVE, at_least, changed, check
 
 ROUND = 15  # steps whose ELBO is averaged
 RATES = [0.2, 0.1, 0.04]  # the next is taken each time the ELBO levels off
@@ -29,7 +37,7 @@ class SVI:
     Parameters
     ----------
     draws : int
-        How many draws to keep from the fitted normal.
+        How many draws to keep from the one normal.
     max_rounds : int
         It stops sooner once the objective has levelled off at each of several ever smaller steps.
     batch_size : int
@@ -37,7 +45,7 @@ class SVI:
     learning_rate : float
         Of the parameters that all students share.
     start : dict of Tensor, optional
-        One draw to start from, instead of searching for the mode.
+        Draws whose last is the start, instead of searching for the mode.
     """
 
     draws: int = 1000
@@ -46,45 +54,45 @@ class SVI:
     learning_rate: float = 0.05
     start: Values | None = field(default=None, repr=False, compare=False)
 
-    @staticmethod
-    def refusal(problem: Any, prior: bool) -> str | None:
-        return too_laborious(problem) if prior or hasattr(problem, "batch") else "a posterior needs the prior"
+    def __post_init__(self) -> None:
+        check(self, draws=at_least(2), max_rounds=COUNT, batch_size=COUNT, learning_rate=POSITIVE)
+
+    def check(self, problem: Problem, prior: bool) -> StudentProblem | None:
+        students = in_batches(problem, changed(self, "batch_size", "learning_rate"))
+        if students is None:
+            require_prior(prior)
+            require_affordable(problem)
+        elif changed(self, "draws"):
+            raise DataError("SVI keeps a normal for each student of this model, and no draws. Leave out draws.")
+        return students
 
     @torch.no_grad()
-    def run(self, problem: Any, prior: bool) -> Estimate:
-        require(self, problem, prior)
-        if hasattr(problem, "batch"):
-            return fit_in_batches(
-                problem,
-                prior,
-                uncertain=True,
-                batch_size=self.batch_size,
-                learning_rate=self.learning_rate,
-                tolerance=1e-3,
-                max_rounds=self.max_rounds,
-                label="SVI",
-            )
-        target = Target(problem)
-        guide, rates = target.laplace(self.start), list(RATES)
+    def run(self, problem: Problem, prior: bool) -> Estimate:
+        info = {"advice": "Raise max_rounds: engine=probcdm.inference.SVI(max_rounds=...)."}
+        if (students := self.check(problem, prior)) is not None:
+            found = fit_in_batches(students, prior, self, uncertain=True, tolerance=1e-3, max_rounds=self.max_rounds)
+            return replace(found, info=found.info | info)
+        density = Density(problem)
+        guide, rates = density.laplace(self.start), list(RATES)
         history: list[float] = []
         with progress_bar("SVI") as bar:
             while rates and len(history) < self.max_rounds:
-                elbo = torch.stack([_improve(guide, target, rates[0]) for _ in range(ROUND)])
-                height = guide.root.slogdet()[1] if guide.root.ndim == 2 else guide.root.log().sum()
-                history.append(float(elbo.mean() + height))
+                elbo = torch.stack([_improve(guide, density, rates[0]) for _ in range(ROUND)])
+                entropy = guide.root.slogdet()[1] if guide.root.ndim == 2 else guide.root.log().sum()
+                history.append(float(elbo.mean() + entropy))
                 noise = max(float(elbo.diff().std()) / ROUND**0.5, 0.02)
                 if len(history) > 1 and history[-1] - history[-2] < noise:
                     rates.pop(0)
                 bar.update()
-        info = {"advice": "Raise max_rounds, or use engine='nuts'."}
-        return Estimate(target.space.values(guide.sample(self.draws)), not rates, "SVI", history=history, info=info)
+        draws = density.space.values(guide.sample(self.draws))
+        return Estimate(draws, not rates, "SVI", history=history, info=info, variational=True)
 
 
-def _improve(guide: Gaussian, target: Target, rate: float) -> Tensor:
+def _improve(guide: Gaussian, density: Density, rate: float) -> Tensor:
     """One natural-gradient step from mirrored draws. Returns the ELBO less the guide's log-determinant."""
-    half = torch.randn_like(guide.mean.expand(16 if target.batched else 3, -1))
+    half = torch.randn_like(guide.mean.expand(16 if density.batched else 3, -1))
     standard = torch.cat([half, -half])
-    value, gradient = value_and_gradient(target, guide.place(standard))
+    value, gradient = value_and_gradient(density, guide.place(standard))
     # What is left of the gradient once the guide's own is taken away: zero if the guide is exact.
     left = (guide.pull_back(gradient) + standard).nan_to_num(0, 0, 0)
     guide.mean = guide.place((rate * left.mean(0, keepdim=True)).clamp(-0.5, 0.5))[0]

@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import math
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from probcdm.inference.per_student.students import CorrelatedNormals, Points, Students, program_priors, score_students
-from probcdm.inference.protocols import Estimate, StudentProblem
-from probcdm.inference.space import Unconstrained, log_prior
-from probcdm.inference.tracing import centre
+from probcdm.errors import DataError
+from probcdm.inference.per_student.students import (
+    CorrelatedNormals,
+    Points,
+    Students,
+    program_priors,
+    require_normal,
+    score_students,
+)
+from probcdm.inference.protocols import (
+    Estimate,
+    Problem,
+    StudentProblem,
+    checked_start,
+)
+from probcdm.program.priors import centres, log_prior
+from probcdm.program.sites import Values
+from probcdm.program.unconstrained import Unconstrained
 from probcdm.runtime import progress_bar
 
 MIN_STEPS = 20  # in one round, which is a whole number of passes over the students
@@ -43,26 +58,41 @@ def _levelled(history: list[float], tolerance: float) -> bool:
     return abs(now) < tolerance * abs(history[-1]) or before * now < 0
 
 
+class Settings(Protocol):
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def learning_rate(self) -> float: ...
+
+    @property
+    def start(self) -> Values | None: ...
+
+
+def in_batches(problem: Problem, batch_settings: list[str]) -> StudentProblem | None:
+    """The problem, if it is fitted in batches of students. If it is not, settings for that are refused."""
+    if isinstance(problem, StudentProblem) and problem.separable:
+        require_normal(problem)
+        return problem
+    if batch_settings:
+        raise DataError(f"This model is not fitted in batches, so {batch_settings[0]} does nothing. Leave it out.")
+    return None
+
+
 @torch.no_grad()
 def fit_in_batches(
-    problem: StudentProblem,
-    prior: bool,
-    *,
-    uncertain: bool,
-    batch_size: int,
-    learning_rate: float,
-    tolerance: float,
-    max_rounds: int,
-    label: str,
+    problem: StudentProblem, prior: bool, settings: Settings, *, uncertain: bool, tolerance: float, max_rounds: int
 ) -> Estimate:
     """Shared parameters move by Adam, and students' own by :class:`Students`.
 
     Each time the objective levels off, both slow down; the fourth time is the stop.
     """
     priors, own = program_priors(problem)
-    space, start = Unconstrained(priors), problem.start()
-    start |= {name: centre(one) for name, one in priors.items() if name not in start}
-    z = space.point({name: value[None] for name, value in start.items()})[0].requires_grad_()
+    space, batch_size, label = Unconstrained(priors), settings.batch_size, type(settings).__name__
+    # Students' own parameters soon follow the shared ones, so a start need not be of the same students.
+    given = checked_start({k: v for k, v in (settings.start or {}).items() if k not in own}, priors, problem.device)
+    start = centres(priors, problem.start() | {name: value[-1] for name, value in given.items()})
+    z = space.point({name: value[None].float() for name, value in start.items()})[0].requires_grad_()
     adam, n = _Adam(z), problem.n_students
     n_batches = max(math.ceil(n / batch_size), 1)
     passes, pairs = math.ceil(MIN_STEPS / n_batches), max(1, min(4, batch_size // n))
@@ -78,7 +108,7 @@ def fit_in_batches(
             belief = log_prior(priors, shared) * (len(rows) / n) if prior else 0 * z.sum()
             seen = [(shared[name] * leaf.grad).sum() for name, leaf in leaves.items() if leaf.grad is not None]
             (gradient,) = torch.autograd.grad(torch.stack(seen).sum() + belief, z)
-        adam.ascend(gradient, learning_rate * pace)
+        adam.ascend(gradient, settings.learning_rate * pace)
         return (fit + belief).double()
 
     def batches() -> tuple[Tensor, ...]:
@@ -103,7 +133,7 @@ def fit_in_batches(
         for rate in SETTLING_RATES * uncertain:
             for rows in batches():
                 students.step(rows, shared, rate, 0)
-        means, spread = students.result()
+        means, spread = students.result(shared)
     draws = {name: value[None].clone() for name, value in shared.items()} | means
-    info = {"passes": passes * len(history), "advice": "Raise the engine's max_rounds, and keep the prior on."}
-    return Estimate(draws, slowdowns > SLOWDOWNS, label, spread, history=history, info=info)
+    info = {"passes": passes * len(history)}
+    return Estimate(draws, slowdowns > SLOWDOWNS, label, spread, history=history, info=info, variational=uncertain)

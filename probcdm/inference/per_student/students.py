@@ -12,8 +12,13 @@ import torch
 from torch import Tensor
 from torch.distributions import Independent, Normal
 
-from probcdm.inference.protocols import StudentProblem, Unsuited, Values
-from probcdm.inference.tracing import is_per_student, latent_sites, sample_sites, site_log_prob
+from probcdm.inference.protocols import (
+    StudentProblem,
+    Unsuited,
+)
+from probcdm.program.priors import Dependent, Priors, given
+from probcdm.program.sites import Values, is_per_student, sample_sites, site_log_prob
+from probcdm.runtime import isolated
 
 LANGEVIN_STEP = 0.2
 
@@ -124,56 +129,73 @@ class CorrelatedNormals(Normals):
 
 
 def _normal(name: str, prior: Any) -> tuple[Tensor, Tensor]:
+    """One student's mean and standard deviation."""
+    shape, prior = prior.event_shape, prior.example if isinstance(prior, Dependent) else prior
     while isinstance(prior, Independent):
         prior = prior.base_dist
     if not isinstance(prior, Normal):
         raise Unsuited(f"it needs a normal prior on each student's {name!r}")
-    return prior.loc[0], prior.scale[0]
+    return prior.loc.reshape(shape), prior.scale.reshape(shape)
 
 
-def program_priors(problem: StudentProblem) -> tuple[dict[str, Any], dict[str, Any]]:
+def program_priors(problem: StudentProblem) -> tuple[Priors, Priors]:
     """The priors of shared sites, and of the sites of a batch of one student."""
-    sites = latent_sites(problem.batch, torch.zeros(1, dtype=torch.long, device=problem.device))
-    own = {name: site["fn"] for name, site in sites.items() if is_per_student(site)}
-    return {name: site["fn"] for name, site in sites.items() if name not in own}, own
+    first = torch.zeros(1, dtype=torch.long, device=problem.device)
+    sites = sample_sites(problem.batch, {}, first)
+    priors = {name: site["fn"] for name, site in sites.items() if not site["is_observed"]}
+    own = {name: priors.pop(name) for name in list(priors) if is_per_student(sites[name])}
+    return priors, own
+
+
+def require_normal(problem: StudentProblem) -> None:
+    with isolated(0, problem.device):
+        for name, prior in program_priors(problem)[1].items():
+            _normal(name, prior)
 
 
 class Students:
     """A table for each per-student site of a program. A step reads and writes only its batch's rows."""
 
-    def __init__(self, problem: StudentProblem, priors: dict[str, Any], table: Callable[[Tensor], Points]) -> None:
-        self.problem = problem
-        self.units = {name: _normal(name, prior) for name, prior in priors.items()}
-        self.standard = {name: bool(((loc == 0) & (scale == 1)).all()) for name, (loc, scale) in self.units.items()}
-        self.tables = {
-            name: table(loc.new_zeros(problem.n_students, *loc.shape)) for name, (loc, _) in self.units.items()
+    def __init__(self, problem: StudentProblem, priors: Priors, table: Callable[[Tensor], Points]) -> None:
+        self.problem, self.priors = problem, priors
+        units = {name: _normal(name, p) for name, p in priors.items()}
+        self.standard = {
+            name
+            for name, (loc, scale) in units.items()
+            if not isinstance(priors[name], Dependent) and ((loc == 0) & (scale == 1)).all()
         }
+        self.tables = {name: table(loc.new_zeros(problem.n_students, *loc.shape)) for name, (loc, _) in units.items()}
         self.copies = next(iter(self.tables.values())).copies
+
+    def _units(self, name: str, shared: Values) -> tuple[Tensor, Tensor]:
+        prior = given(self.priors[name], shared)
+        return _normal(name, prior.single() if isinstance(prior, Dependent) else prior)
 
     @torch.no_grad()
     def step(self, rows: Tensor, shared: Values, rate: float, visit: int) -> Tensor:
         """Update these students and return their objective. Likelihood gradients gather on ``shared``."""
-        values = dict(shared)
-        for name, table in self.tables.items():
-            z, (loc, scale) = table.propose(rows), self.units[name]
-            values[name] = (z if self.standard[name] else loc.addcmul(z, scale)).detach().requires_grad_()
+        points = {name: table.propose(rows).detach().requires_grad_() for name, table in self.tables.items()}
         with torch.enable_grad():
+            values = shared | points
+            for name in points.keys() - self.standard:
+                loc, scale = self._units(name, shared)
+                values[name] = loc.addcmul(points[name], scale)
             sites = sample_sites(self.problem.batch, values, rows.repeat(self.copies))
-            fit = torch.stack([site_log_prob(site) for name, site in sites.items() if name not in values]).sum()
+            fit = torch.stack([site_log_prob(site).sum() for name, site in sites.items() if name not in values]).sum()
             (fit / self.copies).backward()
         objective = fit.detach() / self.copies
         for name, table in self.tables.items():
-            gradient = values[name].grad
+            gradient = points[name].grad
             assert gradient is not None
             objective -= table.cost()
-            table.update(rows, gradient if self.standard[name] else gradient.mul_(self.units[name][1]), rate, visit)
+            table.update(rows, gradient, rate, visit)
         return objective
 
-    def result(self) -> tuple[Values, Values]:
+    def result(self, shared: Values) -> tuple[Values, Values]:
         """Means as one draw, and any standard deviations, in declared units. It uses up the tables."""
         means, spread = {}, {}
         for name, table in self.tables.items():
-            (loc, scale), own = self.units[name], table.spread()
+            (loc, scale), own = self._units(name, shared), table.spread()
             means[name] = table.mean.mul_(scale).add_(loc)[None]
             if own is not None:
                 spread[name] = own.mul_(scale)
@@ -204,4 +226,4 @@ def score_students(problem: StudentProblem, shared: Values, uncertain: bool, pri
         generator.manual_seed(0)
         for visit, rate in enumerate(SCORING_RATES):
             students.step(rows, shared, rate, visit)
-    return students.result()
+    return students.result(shared)

@@ -36,7 +36,7 @@ class Columns:
     def __init__(self, plan: Plan, marks: sparse.csr_array, device: torch.device) -> None:
         self.plan, self.device = plan, device
         n, n_sets = marks.shape[0], plan.n_leaves - plan.n_families
-        # As in `Evidence`, sets of answers are told apart by a 64-bit hash.
+        # As in `Roster`, sets of answers are told apart by a 64-bit hash.
         salt = np.random.default_rng(0).integers(-(2**63), 2**63, len(plan.leaf_of))
         salts = sparse.csr_array((salt, plan.leaf_of, np.arange(len(salt) + 1)), (len(salt), n_sets))
         hashes = (marks @ salts).tocsc()

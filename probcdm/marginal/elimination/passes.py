@@ -7,7 +7,7 @@ the distinct sets of answers behind it. T is 1 where ability plays no part.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from torch import Tensor
 
 from probcdm.marginal.elimination.columns import Columns
 from probcdm.marginal.elimination.plan import Plan
-from probcdm.marginal.enumeration.mixture import FLOOR
 
 BUDGET = 2**27  # numbers that one pass may hold, on a CPU
 DEVICE_BUDGET = 2**29
@@ -27,22 +26,17 @@ def budget(device: torch.device) -> int:
     return BUDGET if device.type == "cpu" else DEVICE_BUDGET
 
 
-@dataclass(frozen=True)
-class Tables:
-    """A network's numbers for P draws: ``success`` (P, G), ``log_tables`` (P, T, 2R) and ``log_mass`` (T,)."""
+class Factors(NamedTuple):
+    """The log-probabilities that one pass multiplies."""
 
-    success: Tensor
-    log_tables: Tensor
-    log_mass: Tensor
+    log_answers: Tensor  # (P, 2G) of a right answer in each group, then of a wrong one
+    log_tables: Tensor  # (P, T, 2R)
+    log_mass: Tensor  # (T,) of each ability
 
-    def split(self, size: int) -> list[Tables]:
-        pairs = zip(self.success.split(size), self.log_tables.split(size), strict=True)
-        return [Tables(*pair, self.log_mass) for pair in pairs]
-
-    @property
-    def log_answers(self) -> Tensor:
-        """(P, 2G) of a right answer in each group, then of a wrong one."""
-        return torch.cat([self.success, 1 - self.success], -1).clamp_min(FLOOR).log()
+    def split(self, size: int) -> Iterator[tuple[slice, Factors]]:
+        for start in range(0, len(self.log_answers), size):
+            draws = slice(start, start + size)
+            yield draws, Factors(self.log_answers[draws], self.log_tables[draws], self.log_mass)
 
 
 class Batch:
@@ -100,13 +94,13 @@ class Pass:
         (P, T, columns) the log-probability of each ability and the answers.
     """
 
-    def __init__(self, batch: Batch, tables: Tables, dtype: torch.dtype = torch.float64, best: bool = False) -> None:
+    def __init__(self, batch: Batch, tables: Factors, dtype: torch.dtype = torch.float64, best: bool = False) -> None:
         self.batch, self.plan, self.columns, self.tables, self.dtype = batch, batch.plan, batch.columns, tables, dtype
         factors, scales = self._leaves()
         self.nodes = [table.shape[1] for table in factors.values()]
         self.given: dict[int, Tensor] = {}  # of each attribute summed out: its chance, or best state, given the rest
         self._divisors: list[Tensor] = []
-        n, tiny, one = len(tables.success), TINY[dtype], tables.success.new_ones((), dtype=dtype)
+        n, tiny, one = len(tables.log_answers), TINY[dtype], tables.log_answers.new_ones((), dtype=dtype)
         steps = zip(self.plan.steps, self.columns.lookups, strict=True)
         for factor, (step, lookups) in enumerate(steps, self.plan.n_leaves):
             terms, scale = [], None
@@ -208,20 +202,21 @@ class Pass:
             start += len(counts)
         return answers, students
 
-    def best_patterns(self) -> Tensor:
-        """(T, students, K) after a pass with ``best`` and one draw: the likeliest pattern at each ability."""
+    def patterns(self, node: Tensor) -> Tensor:
+        """(P, m, students, K) given m abilities for each (P, m, students): the likeliest after ``best``, else drawn."""
         plan, students = self.plan, self.columns.of_student
-        states = students.new_zeros(plan.n_families, self.log_joint.shape[1], len(students), dtype=torch.bool)
-        nodes = torch.arange(states.shape[1], device=states.device)[:, None]
+        states = students.new_zeros(plan.n_families, *node.shape, dtype=torch.bool)
+        draw = torch.arange(len(node), device=node.device)[:, None, None]
         pending = [(len(plan.scopes) - 1, students)]
         while pending:
             factor, columns = pending.pop()
             step, lookups = plan.steps[factor - plan.n_leaves], self.columns.lookups[factor - plan.n_leaves]
             if step.sums:
-                cell, choice = torch.zeros_like(columns), self.given.pop(factor)[0]
+                cell, given = torch.zeros_like(columns), self.given.pop(factor)
                 for k in step.scope[1:]:
                     cell = 2 * cell + states[k]
-                states[step.scope[0]] = choice[nodes % len(choice), cell, columns % choice.shape[-1]]
+                own = given[draw, node % given.shape[1], cell, columns % given.shape[-1]]
+                states[step.scope[0]] = own if own.dtype == torch.bool else torch.rand_like(own) < own
             inputs = zip(step.inputs, lookups, strict=True)
             pending += [(i, columns if at is None else at[columns]) for i, at in inputs if i >= plan.n_leaves]
-        return states.permute(1, 2, 0)
+        return states.movedim(0, -1)

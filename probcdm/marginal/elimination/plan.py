@@ -8,10 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probcdm.data import QMatrix
-from probcdm.data.labels import listed
-from probcdm.marginal.patterns import distinct_rows
-from probcdm.models.lcdm.structures.network import Families, bit_table
+from probcdm.marginal.families import Families
+from probcdm.marginal.patterns import bit_table, distinct_rows
 
 MAX_WIDTH = 14  # the widest table has 2^15 cells for each student and ability
 MEASURED_WIDTH = 200  # a graph is not followed beyond this
@@ -26,26 +24,6 @@ class TooDense(Exception):
 
     width: int
     core: set[int]
-
-    def explained(self, q: QMatrix, families: Families) -> str:
-        """The refusal, which names the items and edges that tie most of the core together."""
-        core, causes = np.isin(np.arange(len(families)), list(self.core)), []
-        tied = q.matrix[:, core].sum(axis=1)
-        items = [j for j in np.argsort(-tied, kind="stable") if tied[j] > 1]
-        if items:
-            causes.append(f"item {listed(q.items[items])}")
-        inside = {k: [j for j in families.parents[k] if core[j]] for k in range(len(families))}
-        children = sorted((k for k, own in inside.items() if len(own) + core[k] > 1), key=lambda k: -len(inside[k]))
-        if children:
-            causes.append(
-                "edge " + listed([f"{q.attributes[j]} -> {q.attributes[k]}" for k in children for j in inside[k]])
-            )
-        return (
-            f"The network is too dense for exact inference: its width is {'over ' * (self.width > MEASURED_WIDTH)}"
-            f"{min(self.width, MEASURED_WIDTH)}, and the limit is {MAX_WIDTH}. {len(self.core)} attributes are tied "
-            f"together, most of all by {' and by '.join(causes)}. Give such items fewer attributes, or drop such "
-            "edges; or use HierCDF (--model hiercdf), which takes any graph."
-        )
 
 
 def elimination_order(n_attributes: int, scopes: Sequence[Sequence[int]]) -> list[int]:

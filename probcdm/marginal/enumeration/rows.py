@@ -3,59 +3,28 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
 import torch
-from scipy import sparse
 from torch import Tensor
 
-BLOCK = 2**22  # cells encoded at a time
-SPARSE_BELOW = 0.03  # share of cells answered
+from probcdm.marginal.protocols import BLOCK, Roster
 
+SPARSE_BELOW = 0.03  # share of cells answered
 
 Chunk: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 
-def encode(marks: Tensor, cohort: Tensor, n_cohorts: int, wrong: bool = True) -> Tensor:
-    """(..., F) boolean features of +1/-1/0 marks (..., J): each item right, each wrong, and the cohort."""
-    member = cohort.unsqueeze(-1) == torch.arange(n_cohorts, device=marks.device)
-    member = member.expand(*marks.shape[:-1], n_cohorts)
-    return torch.cat([marks > 0, marks < 0, member] if wrong else [marks > 0, member], -1)
+class Rows:
+    """A roster as boolean features: each item right, each item wrong, and the cohort.
 
-
-@dataclass
-class Evidence:
-    """The distinct rows of a table of answers.
-
-    A cohort is a group of students with class proportions of its own. ``weight`` (rows,) is how many
-    students each row stands for, and ``row_of`` (students,) is each student's row.
+    ``row_of`` (students,) is the row that stands for each student.
     """
 
-    marks: sparse.csr_array
-    cohort: Tensor
-    weight: Tensor
-    row_of: np.ndarray
-    n_cohorts: int
-
-    @classmethod
-    def collapse(
-        cls, marks: sparse.csr_array, cohort: np.ndarray, n_cohorts: int, weight: np.ndarray, device: torch.device
-    ) -> Evidence:
-        # Rows are told apart by a 64-bit hash, which a million rows share by chance once in 40 million fits.
-        salt = np.random.default_rng(0).integers(-(2**63), 2**63, marks.shape[1] + 1)
-        step = max(1, BLOCK * marks.shape[0] // max(marks.nnz, 1))
-        blocks = [marks] if step >= marks.shape[0] else [marks[i : i + step] for i in range(0, marks.shape[0], step)]
-        row_of, keys = pd.factorize(np.concatenate([block @ salt[1:] for block in blocks]) + cohort * salt[0])
-        first = np.empty(len(keys), dtype=np.int64)
-        first[row_of] = np.arange(len(row_of))
-        total = torch.as_tensor(np.bincount(row_of, weight), device=device)
-        distinct = marks if len(first) == len(row_of) else marks[first]
-        return cls(distinct, torch.as_tensor(cohort[first], device=device), total, row_of, n_cohorts)
-
-    def __post_init__(self) -> None:
+    def __init__(self, roster: Roster, row_of: np.ndarray, device: torch.device) -> None:
+        self.marks, self.n_cohorts, self.row_of = roster.marks, roster.n_cohorts, row_of
+        self.cohort, self.weight = (torch.as_tensor(x, device=device) for x in (roster.cohort, roster.weight))
         n_rows, n_items = self.marks.shape
         self.is_sparse = n_rows * n_items > BLOCK and self.marks.nnz < SPARSE_BELOW * n_rows * n_items
         self._chunks: dict[torch.dtype, tuple[int, list[Chunk]]] = {}
@@ -70,18 +39,24 @@ class Evidence:
         return self.marks.shape[0]
 
     def fold(self, coefficients: Tensor) -> Tensor:
-        """Coefficients of the features of :func:`encode`, as coefficients of the features held."""
+        """Coefficients of all features, as coefficients of the features held."""
         return coefficients if self._folding is None else coefficients @ self._folding
 
     def unfold(self, totals: Tensor) -> Tensor:
-        """Totals of the features held, as totals of the features of :func:`encode`."""
+        """Totals of the features held, as totals of all features."""
         return totals if self._folding is None else totals @ self._folding.t()
 
+    def outcomes(self, run: slice | np.ndarray) -> tuple[Tensor, Tensor]:
+        """For some rows, which items (n, J) are right, and which wrong."""
+        everyone = isinstance(run, slice) and run.start == 0 and run.stop >= len(self)
+        dense = torch.as_tensor((self.marks if everyone else self.marks[run]).toarray(), device=self.cohort.device)
+        return dense > 0, dense < 0
+
     def features(self, run: slice, dtype: torch.dtype) -> Tensor:
-        """(n, F) for a run of rows."""
-        marks = self.marks if run.start == 0 and run.stop >= len(self) else self.marks[run]
-        dense = torch.as_tensor(marks.toarray(), device=self.cohort.device)
-        return encode(dense, self.cohort[run], self.n_cohorts, self._folding is None).to(dtype)
+        """(n, F) the features held, for a run of rows."""
+        right, wrong = self.outcomes(run)
+        member = self.cohort[run, None] == torch.arange(self.n_cohorts, device=right.device)
+        return torch.cat([right, wrong, member] if self._folding is None else [right, member], 1).to(dtype)
 
     def chunks(self, rows: int, dtype: torch.dtype) -> list[Chunk]:
         """Features (F, n), and weights (n,) in ``dtype`` and float64, in even runs of at most about ``rows``.

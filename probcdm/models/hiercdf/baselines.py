@@ -13,10 +13,11 @@ from torch import Tensor
 from probcdm.data import Hierarchy, read_qmatrix
 from probcdm.errors import DataError
 from probcdm.models.base import resolve
+from probcdm.models.hiercdf.formulas import Formulas, needed_attributes
 from probcdm.models.hiercdf.interactions import INTERACTIONS, IRT, MF, MIRT, NCD, Interaction
 from probcdm.models.hiercdf.model import StudentModel
-from probcdm.models.hiercdf.problem import Formulas, needed_attributes
-from probcdm.models.parts import Values, whole
+from probcdm.program.priors import declared
+from probcdm.program.sites import Values
 
 
 class Baseline(StudentModel):
@@ -29,7 +30,7 @@ class Baseline(StudentModel):
     """
 
     def __init__(self, q: Any, interaction: str | Interaction = "irt") -> None:
-        self.qmatrix, self.hierarchy = read_qmatrix(q), Hierarchy()
+        self.qmatrix, self.hierarchy, self.edges = read_qmatrix(q), Hierarchy(), np.zeros((0, 2), dtype=np.int64)
         self.interaction = resolve(interaction, Interaction, INTERACTIONS, "interaction")
         if not isinstance(self.interaction, IRT | MF | NCD):
             raise DataError("A Baseline takes a built-in interaction. Use one of your own in HierCDF.")
@@ -40,8 +41,8 @@ class Baseline(StudentModel):
     def formulas(self, device: torch.device) -> Formulas:
         return (NeuralFormulas if isinstance(self.interaction, NCD) else FactorFormulas)(self, device)
 
-    def __repr__(self) -> str:
-        return f"Baseline({self.qmatrix.shape[0]} items, interaction={self.interaction.name})"
+    def _in_words(self) -> str:
+        return f"{self.qmatrix.shape[0]} items, interaction={self.interaction.name}"
 
 
 class FactorFormulas(Formulas):
@@ -62,8 +63,8 @@ class FactorFormulas(Formulas):
             if self.constant:
                 mean[:, -1], scale[-1] = 0.0, 2.0
             priors = {"item_feature": dist.Normal(mean, scale), "discrimination": dist.Normal(items, 2.0)}
-        self.priors = whole(priors)
-        self.student_priors = whole({"ability": dist.Normal(items.new_zeros(size - self.constant), 1.0)})
+        self.priors = declared(priors, items)
+        self.student_priors = declared({"ability": dist.Normal(items.new_zeros(size - self.constant), 1.0)}, items)
 
     def start(self, ease: Tensor) -> Values:
         if isinstance(self.interaction, IRT):
@@ -96,8 +97,8 @@ class NeuralFormulas(Formulas):
             "difficulty": dist.Beta(torch.full_like(self.needs, 2), 2.0),
             "discrimination": dist.Beta(zero.expand(n_items) + 2, 2.0),
         }
-        self.priors = whole(own | dict(self.interaction.priors(zero)))
-        self.student_priors = whole({"mastery_logit": dist.Normal(zero.expand(n_attributes), 1.0)})
+        self.priors = declared(own | dict(self.interaction.priors(zero)), zero)
+        self.student_priors = declared({"mastery_logit": dist.Normal(zero.expand(n_attributes), 1.0)}, zero)
 
     def start(self, ease: Tensor) -> Values:
         return {"difficulty": (-ease[:, None]).sigmoid().expand_as(self.needs)}

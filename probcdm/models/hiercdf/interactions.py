@@ -11,7 +11,8 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from probcdm.models.parts import Values
+from probcdm.program.sites import Values
+from probcdm.settings import COUNT, check
 
 
 class Interaction:
@@ -40,7 +41,10 @@ class Interaction:
         return type(self).__name__
 
     def priors(self, zero: Tensor) -> Mapping[str, Any]:
-        """A Pyro distribution for each parameter of its own, if any. ``zero`` gives the device and type."""
+        """For any parameters of its own: Pyro distributions, or functions of the values before them that give one.
+
+        ``zero`` gives the device and type.
+        """
         return {}
 
     def logit(self, values: Values, u: Tensor, v: Tensor, discrimination: Tensor) -> Tensor:
@@ -73,6 +77,9 @@ class MF(BuiltInInteraction):
     dimension: int = 16
     short = "mf"
 
+    def __post_init__(self) -> None:
+        check(self, dimension=COUNT)
+
     def logit(self, values: Values, u: Tensor, v: Tensor, discrimination: Tensor) -> Tensor:
         return (u * v).sum(-1)
 
@@ -104,6 +111,8 @@ class NCD(BuiltInInteraction):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(self.hidden))
+        for width in (self.dimension, *self.hidden):
+            COUNT.require("NCD's dimension and each hidden width", width)
 
     def priors(self, zero: Tensor) -> Mapping[str, Any]:
         priors = {}

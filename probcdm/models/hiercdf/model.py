@@ -1,23 +1,64 @@
-"""HierCDF (Li et al., 2022): its declaration and its formulas. Equation numbers are the paper's."""
+"""HierCDF (Li et al., 2022): the Pyro program that it shares with its baselines, and its declaration."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from probcdm.data import QMatrix, Responses, read_hierarchy, read_qmatrix
+from probcdm.data import Responses, read_hierarchy, read_qmatrix
 from probcdm.data.labels import counted
 from probcdm.errors import DataError
 from probcdm.models.base import Model, resolve
+from probcdm.models.hiercdf.equations import PaperFormulas, PooledFormulas
+from probcdm.models.hiercdf.formulas import Formulas
 from probcdm.models.hiercdf.interactions import INTERACTIONS, Interaction
-from probcdm.models.hiercdf.problem import Formulas, StudentProblem, needed_attributes
-from probcdm.models.hiercdf.propagation import Graph
-from probcdm.models.parts import Values, whole
+from probcdm.models.hiercdf.problem import BoundFormulas
+from probcdm.program.priors import sample
+from probcdm.program.sites import ANSWERS, STUDENTS, Values, sample_sites
+from probcdm.settings import FLAG, NOT_NEGATIVE
+
+PENALTY = 0.001
+
+
+class ContinuousProblem(BoundFormulas):
+    """See ``probcdm.inference.StudentProblem`` for what engines may ask of this."""
+
+    def batch(self, students: Tensor) -> Tensor:
+        """Sample what students share and what each has, then observe their answers."""
+        formulas, (student, at) = self.formulas, self.answers_of(students)
+        values = sample(formulas.priors, {})
+        with pyro.plate(STUDENTS, len(students), device=self.device):
+            values = sample(formulas.student_priors, values)
+            if (penalty := formulas.penalty(values)) is not None:
+                with self.device:  # Pyro moves a factor to the default device
+                    pyro.factor("penalty", -penalty)
+        values = self.students_as_events(values)
+        self.extension(values, len(students) / self.n_students)
+        logits = self.logits(values, student, self.items[at])
+        return pyro.sample(ANSWERS, dist.Bernoulli(logits=logits).to_event(1), obs=self.scores[at])
+
+    def program(self, table: bool = False) -> Tensor:
+        return self.batch(torch.arange(self.n_students, device=self.device))
+
+    def log_likelihoods(self, values: Values) -> Tensor:
+        """(students,) of their answers, at one draw (1, ...)."""
+        sites = (sample_sites(self.batch, own, students)[ANSWERS] for students, own in self.runs(values))
+        each = torch.cat([site["fn"].base_dist.log_prob(site["value"]) for site in sites]).double()
+        return each.new_zeros(self.n_students).index_add_(0, torch.repeat_interleave(self.offsets.diff()), each)
+
+    def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
+        right, states, place = [], [], self.formulas.place
+        for students, own in self.runs(values):
+            right.append(sample_sites(self.batch, own, students)[ANSWERS]["fn"].sample().bool())
+            states.append(self.formulas.state(own))
+        mastery = None if place is None else torch.cat(states, 1).T.double().cpu().numpy()[:, place]
+        return torch.cat(right).cpu().numpy(), mastery
 
 
 class StudentModel(Model):
@@ -25,17 +66,13 @@ class StudentModel(Model):
 
     interaction: Interaction
 
-    @property
-    def default_engine(self) -> str:
-        return "svi"
-
-    def formulas(self, device: torch.device) -> Any:
+    def formulas(self, device: torch.device) -> Formulas:
         raise NotImplementedError
 
-    def bind(self, data: Responses, device: str | torch.device = "cpu") -> StudentProblem:
+    def bind(self, data: Responses, device: str | torch.device = "cpu") -> ContinuousProblem:
         if data.weights is not None or data.groups is not None:
             raise DataError(f"{type(self).__name__} takes neither weights nor groups. Leave them out, or use an LCDM.")
-        return StudentProblem(self.formulas(torch.device(device)), data, torch.device(device))
+        return ContinuousProblem(self.formulas(torch.device(device)), self.extensions, data, torch.device(device))
 
 
 class HierCDF(StudentModel):
@@ -55,7 +92,8 @@ class HierCDF(StudentModel):
         The weight, in the paper's model, of the penalty on c- exceeding c+ (Eq. 5 and 14).
     priors : mapping, optional
         Pyro distributions that replace some of those in :meth:`priors`, by name. Each is expanded to its
-        site's shape. A student's own sites take normal ones.
+        site's shape. A student's own sites take normal ones. Any may be a function of the shared sites' values
+        that gives a distribution, and may read new sites that the mapping adds.
     """
 
     def __init__(
@@ -65,181 +103,35 @@ class HierCDF(StudentModel):
         interaction: str | Interaction = "irt",
         pooling: bool = True,
         *,
-        penalty: float = 0.001,
+        penalty: float = PENALTY,
         priors: Mapping[str, Any] | None = None,
     ) -> None:
         self.qmatrix, self.hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
         self.edges = self.hierarchy.indices(self.qmatrix.attributes)
         self.interaction = resolve(interaction, Interaction, INTERACTIONS, "interaction")
-        if not penalty >= 0:
-            raise DataError(f"penalty must be zero or more, not {penalty!r}.")
+        FLAG.require("pooling", pooling)
+        NOT_NEGATIVE.require("penalty", penalty)
+        if pooling and penalty != PENALTY:
+            raise DataError(
+                "With pooling c+ always exceeds c-, so penalty does nothing. Leave it out, or pass pooling=False."
+            )
         self.pooling, self.penalty = bool(pooling), float(penalty)
         self.replaced = dict(priors or {})
         if self.replaced:
             self.formulas(torch.device("cpu"))  # refuses a name or a shape that does not fit
-
-    @property
-    def default_engine(self) -> str:
-        return "svi" if self.pooling else "map"
 
     def arguments(self) -> dict[str, Any]:
         names = ("hierarchy", "interaction", "pooling", "penalty")
         return {name: getattr(self, name) for name in names} | {"priors": self.replaced}
 
     def formulas(self, device: torch.device) -> PaperFormulas:
-        return (PooledFormulas if self.pooling else PaperFormulas)(self, device)
+        kind = PooledFormulas if self.pooling else PaperFormulas
+        formulas = kind(self.qmatrix, self.edges, self.interaction, self.penalty, device)
+        formulas.replace_priors(self.replaced, formulas.zero)
+        return formulas
 
-    def __repr__(self) -> str:
+    def _in_words(self) -> str:
         return (
-            f"HierCDF({self.qmatrix.in_words()}, {counted(len(self.edges), 'edge')}, "
-            f"interaction={self.interaction.name}, {'pooled' if self.pooling else 'not pooled'})"
+            f"{self.qmatrix.in_words()}, {counted(len(self.edges), 'edge')}, "
+            f"interaction={self.interaction.name}, {'pooled' if self.pooling else 'not pooled'}"
         )
-
-
-class PaperFormulas(Formulas):
-    """Sites indexed by attribute or edge follow the order of :class:`Graph`."""
-
-    def __init__(self, model: HierCDF, device: torch.device) -> None:
-        self.model, self.interaction = model, model.interaction
-        (self.n_items, self.n_attributes), size = model.qmatrix.shape, model.interaction.dimension
-        self.graph = Graph(self.n_attributes, model.edges, device)
-        self.place = self.graph.place
-        columns, self.needs = needed_attributes(model.qmatrix, device)
-        self.needed = torch.as_tensor(self.graph.place, device=device)[columns]
-        self.zero = self.needs.new_zeros(())
-        # Unbounded, W_S would grow until each student's free parameters had memorised their answers.
-        # So its site holds it as a share of a limit.
-        shape, self.weight_limit = (4, 2.0) if model.pooling else (2, 4 / size)
-        shapes = self.zero.expand(self.n_attributes, size) + shape
-        shared = {
-            "student_weight": dist.Beta(shapes, shapes),
-            "student_bias": self.normal(0, 1, size),
-            "item_weight": self.normal(0, 3, self.n_attributes, size),
-            "item_bias": self.normal(0, 2, size),
-            "difficulty": dist.Beta(self.zero.expand(self.needs.shape) + 2, 2.0),
-            "discrimination": dist.Beta(self.zero.expand(self.n_items) + 2, 2.0),
-        }
-        population, own = self.state_priors()
-        self.priors = whole(shared | population | dict(self.interaction.priors(self.zero)))
-        self.student_priors = whole({name: prior for name, prior in own.items() if prior.batch_shape.numel()})
-        for name, prior in model.replaced.items():
-            self.replace_prior(name, prior)
-
-    def normal(self, mean: float, scale: float, *shape: int) -> Any:
-        return dist.Normal(self.zero.expand(shape) + mean, scale)
-
-    def log_normal(self, median: float, scale: float, *shape: int) -> Any:
-        return dist.LogNormal(self.zero.expand(shape) + math.log(median), scale)
-
-    def state_priors(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Priors of what students share, and of what each has."""
-        return {}, {
-            "root_logit": self.normal(0, 1, self.graph.n_roots),
-            "positive_logit": self.normal(1, 1, self.graph.n_edges),
-            "negative_logit": self.normal(-1, 1, self.graph.n_edges),
-        }
-
-    def conditional_logits(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
-        """The logits of t (roots, B), c+ (edges, B) and c- (edges, B)."""
-        root = values["root_logit"].T.contiguous()
-        if not self.graph.n_edges:
-            return root, root[:0], root[:0]
-        return root, values["positive_logit"].T.contiguous(), values["negative_logit"].T.contiguous()
-
-    def penalty(self, values: Values) -> Tensor | None:
-        """Eq. 5, whose logarithm is the difference of the two logits."""
-        if not self.graph.n_edges:
-            return None
-        return self.model.penalty * (values["negative_logit"] - values["positive_logit"]).relu().sum(-1)
-
-    def labels(self, q: QMatrix) -> dict[str, dict[str, Any]]:
-        names, graph = q.attributes, self.graph
-        edges = [f"{names[parent]} -> {names[child]}" for parent, child in self.model.edges[graph.edge_order]]
-        kinds = [
-            ("attribute", names[graph.order], ("student_weight", "item_weight", "loading", "deviation")),
-            ("root", names[graph.order[: graph.n_roots]], ("root_logit", "root_mean")),
-            ("edge", edges, ("positive_logit", "negative_logit", "negative_mean", "gap")),
-        ]
-        return super().labels(q) | {site: {kind: labels} for kind, labels, sites in kinds for site in sites}
-
-    def state(self, values: Values) -> Tensor:
-        return self.graph.mastery(*self.conditional_logits(values))
-
-    def ready(self, values: Values) -> Tensor:
-        """(K, B): the term of Eq. 10 in which every parent is mastered, for a child that is not."""
-        graph, (root, positive, negative) = self.graph, self.conditional_logits(values)
-        mastery = graph.mastery(root, positive, negative)
-        met = torch.zeros_like(mastery).index_add_(0, graph.child, mastery.log()[graph.parent]).exp_()
-        logs = torch.nn.functional.logsigmoid(positive).mul_(graph.power)
-        given = torch.zeros_like(mastery).index_add_(0, graph.child, logs).exp_()
-        given[: graph.n_roots] = mastery[: graph.n_roots]
-        return met * (1 - given)
-
-    def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
-        """Eq. 11-13. Only the attributes that an item needs are gathered, the rest being zeroed by q."""
-        cells = self.needed.index_select(0, item) * state.shape[1] + student[:, None]
-        mastery = state.reshape(-1).index_select(0, cells.view(-1)).view(*cells.shape, 1)
-        weight = (values["student_weight"][self.needed] * self.needs[..., None]).index_select(0, item)
-        u = ((mastery * weight).sum(1) * self.weight_limit + values["student_bias"]).tanh()
-        difficulty = (values["difficulty"] * self.needs)[..., None]
-        v = ((difficulty * values["item_weight"][self.needed]).sum(1) + values["item_bias"]).sigmoid()
-        discrimination = values["discrimination"].index_select(0, item)
-        logits = self.interaction.logit(values, u, v.index_select(0, item), discrimination)
-        if logits.shape != item.shape:
-            raise DataError(
-                f"{self.interaction.name}.logit gives the shape {tuple(logits.shape)} for {len(item)} answers. "
-                "Give one logit for each, as by .sum(-1) over the features."
-            )
-        return logits
-
-
-class PooledFormulas(PaperFormulas):
-    """Each logit is a population mean, a loading times general ability, and a shrunk deviation.
-
-    An attribute's loading and deviation shift c+ and c- alike, so c+ > c- holds exactly.
-    """
-
-    def state_priors(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        roots, edges, attributes = self.graph.n_roots, self.graph.n_edges, self.n_attributes
-        # The loadings' prior sets the scale of mastery: larger ones would push it to 0 and 1 down a long chain.
-        population = {
-            "root_mean": self.normal(0.5, 1, roots),
-            "loading": self.log_normal(0.45, 0.3, attributes),
-            "deviation_scale": self.log_normal(1, 0.3),
-            "slope": self.log_normal(6, 1),
-            "item_slope": self.log_normal(1, 0.4, self.n_items),
-            "item_intercept": self.normal(0, 1.5, self.n_items),
-        }
-        if edges:
-            population |= {"negative_mean": self.normal(-2.5, 1, edges), "gap": self.log_normal(5, 0.3, edges)}
-        return population, {"ability": self.normal(0, 1), "deviation": self.normal(0, 1, attributes)}
-
-    def start(self, ease: Tensor) -> Values:
-        return {"item_intercept": ease}
-
-    def conditional_logits(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
-        own = values["deviation"].T.contiguous() * values["deviation_scale"]
-        shift = own.addr_(values["loading"], values["ability"])
-        root = shift[: self.graph.n_roots] + values["root_mean"][:, None]
-        if not self.graph.n_edges:
-            return root, root[:0], root[:0]
-        negative = shift.index_select(0, self.graph.child) + values["negative_mean"][:, None]
-        return root, negative + values["gap"][:, None], negative
-
-    def penalty(self, values: Values) -> None:
-        return None
-
-    def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
-        """The interaction, rescaled: its rise from no mastery to full is the slope, its midpoint the intercept."""
-        levels = torch.arange(3, device=item.device)
-        marks = torch.cat([(levels / 2).expand(self.n_attributes, -1), state], 1)
-        everything = torch.arange(self.n_items, device=item.device)
-        plain = super().logits(
-            values,
-            marks,
-            torch.cat([levels.repeat_interleave(self.n_items), student + 3]),
-            torch.cat([everything.repeat(3), item]),
-        )
-        none, half, full, own = plain.split([self.n_items] * 3 + [len(item)])
-        slope = values["slope"] * values["item_slope"] / (full - none + 1e-3)
-        return (values["item_intercept"] - slope * half).index_select(0, item) + slope.index_select(0, item) * own

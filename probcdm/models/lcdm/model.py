@@ -1,34 +1,60 @@
-"""The log-linear cognitive diagnosis model: its declaration."""
+"""The log-linear cognitive diagnosis model: its Pyro program, and its declaration."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyro
 import torch
+from torch import Tensor
 
-from probcdm.data import QMatrix, Responses, read_hierarchy, read_qmatrix
-from probcdm.data.labels import counted, listed, positions
-from probcdm.errors import DataError
-from probcdm.marginal.elimination.plan import Plan, TooDense
-from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry
-from probcdm.models.base import Model, resolve
-from probcdm.models.lcdm.items.anchors import anchor_table, anchored_success
-from probcdm.models.lcdm.items.groups import MAX_GROUPS, Lattice
-from probcdm.models.lcdm.items.rules import RULES, Rule
-from probcdm.models.lcdm.network_problem import NetworkProblem
-from probcdm.models.lcdm.problem import LCDMProblem
-from probcdm.models.lcdm.structures.base import STRUCTURES, Network, Structure
-from probcdm.models.lcdm.structures.network import Families, direct
-
-MAX_CELLS = 2**25  # patterns times items
-FEW_PATTERNS = 2**9  # a network with no more is always enumerated
+from probcdm.data import Responses, read_hierarchy, read_qmatrix
+from probcdm.data.labels import counted
+from probcdm.marginal.answers import Answers
+from probcdm.models.base import resolve
+from probcdm.models.lcdm.design import Design, item_rules
+from probcdm.models.lcdm.items.anchors import anchor_table
+from probcdm.models.lcdm.problem import BoundDesign
+from probcdm.models.lcdm.structures import STRUCTURES, Structure
+from probcdm.program.priors import event_shapes, flattened, sample
+from probcdm.program.sites import ANSWERS, STUDENTS, Values, sample_sites
+from probcdm.settings import FLAG
 
 
-class LCDM(Model):
+class LCDMProblem(BoundDesign):
+    """See ``probcdm.inference.LatentClassProblem`` for what engines may ask of this."""
+
+    def parameters(self) -> Values:
+        """The program as far as the answers."""
+        return self.extension(sample(self.priors, {}))
+
+    def program(self, table: bool = False) -> Tensor:
+        """Sample the parameters, then observe each student's answers with their pattern summed out."""
+        particles, values = flattened(self.parameters(), event_shapes(self.priors))
+        observed = self._table if table else self._stand_in
+        answers = Answers(self.marginaliser, self.tables(values), particles, observed)
+        with pyro.plate(STUDENTS, self.n_students, device=self.device):
+            return pyro.sample(ANSWERS, answers, obs=observed)
+
+    def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        patterns, right = sample_sites(self.program, values)[ANSWERS]["fn"].replicate()
+        return right.cpu().numpy(), patterns.cpu().numpy().astype(np.int64)
+
+    @cached_property
+    def _table(self) -> Tensor:
+        return torch.as_tensor(self.data.to_frame().to_numpy(copy=True), device=self.device)
+
+    @cached_property
+    def _stand_in(self) -> Tensor:
+        """It takes no memory, which a sparse log's table would."""
+        return torch.tensor(torch.nan, device=self.device).expand(self.data.shape)
+
+
+class LCDM(Design):
     """A diagnostic classification model: each student has mastered each attribute or has not.
 
     Parameters
@@ -70,151 +96,30 @@ class LCDM(Model):
         *,
         anchors: pd.DataFrame | None = None,
     ) -> None:
-        self.qmatrix = read_qmatrix(q)
-        self.hierarchy = read_hierarchy(hierarchy)
-        self.monotone = bool(monotone)
-        self.rules = item_rules(rule, self.qmatrix)
-        self.structure = resolve(structure, Structure, STRUCTURES, "structure")
-        self.anchors = None if anchors is None else anchor_table(anchors)
-        n_items, n_attributes = self.qmatrix.shape
-        known = self.qmatrix.attributes
-        self.edges = self.hierarchy.indices(known) if self.hierarchy.edges else np.zeros((0, 2), dtype=np.int64)
-        network = self.structure if isinstance(self.structure, Network) else None
-        # `above` holds the prerequisites that rule patterns out, which soft edges do not.
-        self.above = ancestry(n_attributes, self.edges if network is None or network.hard else self.edges[:0])
-        self._limit = min(MAX_PATTERNS, MAX_CELLS // n_items)
-        self._patterns = admissible(self.above, self._limit)
-        self.families: Families | None = None
-        self.plan: Plan | None = None
-        if network is not None:
-            self.families = Families(n_attributes, direct(self.edges, self.above))
-            self.plan = self._plan(network, self.families)
-        if self.plan is None and not self.listable:
-            raise DataError(
-                f"{self._too_many}, too many to hold. Use structure='network' (--structure network), which is exact "
-                "and lists no patterns; its edges are soft, or hard with probcdm.models.Network(hard=True). Or use "
-                "HierCDF (--model hiercdf), or a hierarchy that rules more patterns out."
-            )
-        self.lattices = self._lattices()
-        self.fixed = self._fixed()
-
-    def _plan(self, network: Network, families: Families) -> Plan | None:
-        """None where it is better to list the patterns."""
-        listing = np.inf if self._patterns is None or network.eliminate else len(self._patterns)
-        if network.eliminate is False and not self.listable:
-            raise DataError(f"{self._too_many}, too many to list. Leave out eliminate=False.")
-        if network.eliminate is False or listing <= FEW_PATTERNS:
-            return None
-        try:
-            plan = Plan(families, self.qmatrix.matrix)
-        except TooDense as dense:
-            if listing < np.inf:
-                return None
-            raise DataError(dense.explained(self.qmatrix, families)) from None
-        return plan if plan.cells * (network.nodes if network.ability else 1) < 2 * listing else None
-
-    @property
-    def _too_many(self) -> str:
-        return f"{self.qmatrix.shape[1]} attributes give more than {self._limit:,} mastery patterns"
-
-    @property
-    def listable(self) -> bool:
-        """Whether the patterns are few enough to list. Only a network's may not be."""
-        return self._patterns is not None
-
-    @property
-    def patterns(self) -> np.ndarray:
-        """Booleans (patterns, attributes): the patterns that the model admits."""
-        if self._patterns is None:
-            raise DataError(
-                f"{self._too_many}, too many to list. Use what a fit gives by student, attribute or item, such as "
-                "mastery(), profiles() and item_parameters(), or query to_pgmpy()."
-            )
-        return self._patterns
-
-    def _lattices(self) -> list[Lattice]:
-        known: dict[tuple[int, bytes], Lattice | None] = {}
-        lattices = []
-        for item, needs, rule in zip(self.qmatrix.items, self.qmatrix.matrix, self.rules, strict=True):
-            above = self.above[needs][:, needs]
-            key = id(rule), above.tobytes()
-            lattice = known[key] = known.get(key) or Lattice.of(above, rule.reduce)
-            if lattice is None:
-                raise DataError(
-                    f"Item {str(item)!r} needs {needs.sum()} attributes, which makes more than {MAX_GROUPS} groups "
-                    "of students to tell apart. Give it the rule 'dina' or 'dino', or fewer attributes."
-                )
-            lattices.append(lattice)
-        return lattices
-
-    def _fixed(self) -> dict[int, np.ndarray]:
-        fixed = {}
-        for item, rows in [] if self.anchors is None else self.anchors.groupby("item", sort=False):
-            (j,) = positions([item], self.qmatrix.items)
-            if j < 0:
-                raise DataError(f"The anchor item {item!r} is not in the Q-matrix. Remove it from the anchors.")
-            fixed[j] = anchored_success(item, rows, self.rules[j], self.lattices[j], self.needed(j))
-        return dict(sorted(fixed.items()))
-
-    def needed(self, item: int) -> list[str]:
-        """The names of the attributes that the item at this position needs."""
-        return [str(name) for name in self.qmatrix.attributes[self.qmatrix.matrix[item]]]
-
-    def groups_on(self, item: int, patterns: np.ndarray) -> np.ndarray:
-        """The item's group for patterns (C, k) of its attributes. One that lacks a prerequisite does not count."""
-        needs = np.flatnonzero(self.qmatrix.matrix[item])
-        return self.lattices[item].locate(patterns & ~(~patterns @ self.above[np.ix_(needs, needs)].T))
-
-    @cached_property
-    def local_groups(self) -> np.ndarray:
-        """(patterns, items): which of the item's groups each pattern falls in."""
-        known: dict[tuple[Lattice, bytes], np.ndarray] = {}
-        columns = []
-        for lattice, needs in zip(self.lattices, self.qmatrix.matrix, strict=True):
-            key = lattice, needs.tobytes()
-            if key not in known:
-                known[key] = lattice.locate(self.patterns[:, needs]).astype(np.uint8)
-            columns.append(known[key])
-        return np.stack(columns, axis=1)
-
-    @property
-    def default_engine(self) -> str:
-        return "pso-em" if self.plan is None else "quasi-newton"
+        FLAG.require("monotone", monotone)
+        q, structure = read_qmatrix(q), resolve(structure, Structure, STRUCTURES, "structure")
+        anchors = None if anchors is None else anchor_table(anchors)
+        super().__init__(q, item_rules(rule, q), structure, read_hierarchy(hierarchy), bool(monotone), anchors)
 
     def arguments(self) -> dict[str, Any]:
         names = ("structure", "hierarchy", "monotone", "anchors")
         return {"rule": list(self.rules)} | {name: getattr(self, name) for name in names}
 
+    def enumerated(self) -> LCDM:
+        """The same model with its patterns listed. It raises :class:`~probcdm.DataError` if they are too many."""
+        if self.plan is None or self.network is None or not len(self.patterns):
+            return self
+        structure = replace(self.network, eliminate=False)
+        model = LCDM(self.qmatrix, self.rules, structure, self.hierarchy, self.monotone, anchors=self.anchors)
+        model.extensions = self.extensions
+        return model
+
     def bind(self, data: Responses, device: str | torch.device = "cpu") -> LCDMProblem:
-        return (LCDMProblem if self.plan is None else NetworkProblem)(self, data, torch.device(device))
+        return LCDMProblem(self, data, torch.device(device))
 
-    def __repr__(self) -> str:
+    def _in_words(self) -> str:
         rules = "+".join(dict.fromkeys(rule.name for rule in self.rules))
-        kind = "hard " if isinstance(self.structure, Network) and self.structure.hard else ""
+        kind = "hard " if self.network is not None and self.network.hard else ""
         edges = ", " + counted(len(self.edges), f"{kind}edge") if self.hierarchy.edges else ""
-        return (
-            f"LCDM({self.qmatrix.in_words()}, rule={rules}, "
-            f"structure={self.structure.name}{edges}, {'monotone' if self.monotone else 'unconstrained'})"
-        )
-
-
-def item_rules(given: Any, q: QMatrix) -> list[Rule]:
-    """One rule for each item; equal rules are one object."""
-    if isinstance(given, Mapping | pd.Series):
-        named = dict(given)
-        found = positions(named, q.items)
-        if (found < 0).any():
-            unknown = [item for item, j in zip(named, found, strict=True) if j < 0]
-            raise DataError(f"rule names item {listed(unknown)}, which the Q-matrix lacks. Correct the name.")
-        by_position = dict(zip(found, named.values(), strict=True))
-        given = [by_position.get(j, "lcdm") for j in range(len(q.items))]
-    elif isinstance(given, str) or not isinstance(given, Sequence):
-        return [resolve(given, Rule, RULES, "rule")] * len(q.items)
-    if len(given) != len(q.items):
-        raise DataError(f"rule lists {len(given)} rules for {len(q.items)} items. Give one for each item.")
-    distinct: list[Rule] = []
-    rules = [resolve(rule, Rule, RULES, "rule") for rule in given]
-    for rule in rules:
-        if rule not in distinct:
-            distinct.append(rule)
-    return [distinct[distinct.index(rule)] for rule in rules]
+        shape = "monotone" if self.monotone else "unconstrained"
+        return f"{self.qmatrix.in_words()}, rule={rules}, structure={self.structure.name}{edges}, {shape}"

@@ -1,45 +1,46 @@
-"""A fit's posterior as draws, and as the groups that ArviZ reads."""
+"""A fit as the groups that ArviZ reads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from probcdm._version import __version__
+from probcdm.data import Responses
 from probcdm.errors import DataError
-from probcdm.inference.density import MAX_DENSE, Target
-from probcdm.inference.protocols import Values
-from probcdm.result.base import Fit
-from probcdm.result.lcdm_fit import LCDMFit
+from probcdm.inference import Estimate
+from probcdm.models.base import BoundModel
+from probcdm.program.sites import Values
 from probcdm.runtime import isolated
 
 MAX_CELLS = 2**28  # of any one group
 DEFAULT_CELLS = 2**26  # the default number of draws keeps within this
 PREDICTIVE_DRAWS = 200
-MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
 
 
-def _is_laplace(fit: Fit) -> bool:
-    """An LCDM's point estimate gets the approximation, unless it is too large for one."""
-    if not isinstance(fit, LCDMFit) or fit.n_draws > 1:
-        return False
-    return fit.problem.size <= MAX_DENSE and fit.problem.size * fit.problem.cost <= MAX_LAPLACE_WORK
+class Fit(Protocol):
+    data: Responses
+    estimate: Estimate
+    seed: int | None
+    device: torch.device
 
+    @property
+    def problem(self) -> BoundModel: ...
 
-def _laplace(fit: Fit, n: int) -> Values:
-    target = Target(fit.problem)
-    return target.space.values(target.laplace(fit.estimate.draws).sample(n))
+    @property
+    def n_draws(self) -> int: ...
 
+    @property
+    def approximation(self) -> str: ...
 
-def one_by_one(fit: Fit, n: int) -> Iterator[Values]:
-    """``n`` single draws (1, ...) from the posterior or its approximation."""
-    draws, spread = _laplace(fit, n) if _is_laplace(fit) else fit.estimate.draws, fit.estimate.spread
-    for d in np.linspace(0, len(next(iter(draws.values()))) - 1, n).round().astype(int):
-        own = {name: value[d : d + 1] for name, value in draws.items()}
-        yield own | {name: own[name] + sd * torch.randn_like(sd) for name, sd in spread.items()}
+    def posterior_draws(self, n: int) -> Iterator[Values]: ...
+
+    def log_likelihoods(self, draws: Values) -> np.ndarray: ...
+
+    def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]: ...
 
 
 def _joined(draws: Iterator[Values]) -> Values:
@@ -54,29 +55,30 @@ def _draws(fit: Fit, wanted: int | None) -> tuple[Values, Values, int]:
     n = wanted or max(4, min(fit.n_draws if fit.n_draws > 1 else 1000, DEFAULT_CELLS // each))
     if n * each > MAX_CELLS:
         raise DataError(f"{n:,} draws of this fit are too large to hold. Pass draws={max(MAX_CELLS // each, 1)}.")
-    if _is_laplace(fit) or estimate.spread:  # independent draws, laid out as chains for ArviZ's diagnostics
+    if (
+        fit.approximation == "Laplace" or estimate.spread
+    ):  # independent draws, laid out as chains for ArviZ's diagnostics
         chains = 4 if n >= 16 else 1
-        return _joined(one_by_one(fit, n // chains * chains)), {}, chains
+        return _joined(fit.posterior_draws(n // chains * chains)), {}, chains
     every = -(-fit.n_draws // n)
     draws, stats = (
         {name: value.unflatten(0, (estimate.chains, -1))[:, ::every].flatten(0, 1) for name, value in group.items()}
         for group in (estimate.draws, estimate.stats)
     )
-    independent = estimate.chains == 1 and estimate.method.endswith("SVI")
+    independent = estimate.chains == 1 and estimate.variational
     return draws, stats, 4 if independent and len(next(iter(draws.values()))) % 4 == 0 else estimate.chains
 
 
-def to_arviz(fit: Any, predictive: bool, wanted: int | None) -> Any:
+def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
     import arviz
     import xarray as xr
 
     data, students = fit.data, {"student": np.asarray(fit.data.students)}
-    approximation = "Laplace" if _is_laplace(fit) else "variational" if fit.estimate.method.endswith("SVI") else None
     attributes = {
         "inference_library": "probcdm",
         "inference_library_version": __version__,
         "engine": fit.estimate.method,
-        "approximation": approximation or ("point estimate" if fit.n_draws == 1 else "none"),
+        "approximation": fit.approximation,
     }
 
     def group(tables: dict[str, Any], chains: int, labels: dict[str, dict[str, Any]]) -> Any:
@@ -131,9 +133,9 @@ def to_arviz(fit: Any, predictive: bool, wanted: int | None) -> Any:
         if stats:
             groups["sample_stats"] = group(stats, chains, {})
         if predictive:
-            assert wanted is not None
-            prior = fit.problem.sample_prior(wanted)
             groups["posterior_predictive"] = replicated(draws, chains)
+        if predictive and not fit.problem.extension.factors:  # a factor is part of the prior, but cannot be drawn from
+            prior = fit.problem.sample_prior(wanted or PREDICTIVE_DRAWS)
             groups |= {"prior": parameters(prior, 1), "prior_predictive": replicated(prior, 1)}
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(attrs=attributes, **groups)

@@ -15,7 +15,7 @@ from probcdm.errors import DataError
 from probcdm.models import LCDM, Baseline, HierCDF, Model
 from probcdm.models.hiercdf.interactions import INTERACTIONS
 from probcdm.models.lcdm.items.rules import RULES
-from probcdm.models.lcdm.structures.base import STRUCTURES
+from probcdm.models.lcdm.structures import STRUCTURES
 
 MODELS: dict[str, Any] = {kind.__name__: kind for kind in (LCDM, HierCDF, Baseline)}
 BUILT_IN: dict[str, Mapping[str, Any]] = {"rule": RULES, "structure": STRUCTURES, "interaction": INTERACTIONS}
@@ -47,6 +47,7 @@ def describe(model: Model) -> dict[str, Any]:
         "edges": None if hierarchy is None else hierarchy.edges,
         "anchors": None if anchors is None else anchors.to_dict("list"),
         "priors": sorted(priors or ()),
+        "extended": [getattr(fn, "__name__", type(fn).__name__) for fn in model.extensions],
         "parts": _parts(model),
         "options": {name: value for name, value in arguments.items() if name not in BUILT_IN},
     }
@@ -62,7 +63,7 @@ def rebuild(declared: dict[str, Any], given: dict[str, Any]) -> Model:
         arguments["hierarchy"] = Hierarchy(declared["edges"])
     if declared["anchors"] is not None:
         arguments["anchors"] = pd.DataFrame(declared["anchors"])
-    own = {"priors": declared["priors"]} if declared["priors"] else {}
+    own = {role: declared[role] for role in ("priors", "extended") if declared[role]}
     for role, parts in declared["parts"].items():
         if custom := sorted({part["custom"] for part in parts if "custom" in part}):
             own[role] = custom
@@ -77,9 +78,15 @@ def rebuild(declared: dict[str, Any], given: dict[str, Any]) -> Model:
     )
     if set(given) != set(own):
         raise mismatch
-    model = MODELS[declared["kind"]](QMatrix(items, attributes, matrix), **arguments, **given)
+    arguments |= given
+    extended = arguments.pop("extended", [])
+    model = MODELS[declared["kind"]](QMatrix(items, attributes, matrix), **arguments)
+    for fn in extended if isinstance(extended, list | tuple) else [extended]:
+        model = model.extended(fn)
+    if len(model.extensions) != len(declared["extended"]):
+        raise mismatch
     found = _parts(model)
-    for role in set(own) - {"priors"}:
+    for role in own.keys() & BUILT_IN.keys():
         if [part.get("custom") for part in found[role]] != [part.get("custom") for part in declared["parts"][role]]:
             raise mismatch
     return model

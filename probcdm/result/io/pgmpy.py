@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from probcdm.models.lcdm.structures.network import bit_table
+from probcdm.marginal.patterns import bit_table
+from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.program.sites import Values
 
 
 def _unused(name: str, taken: set[str]) -> str:
@@ -15,12 +17,15 @@ def _unused(name: str, taken: set[str]) -> str:
     return name
 
 
-def to_pgmpy(problem: Any, success: np.ndarray, tables: np.ndarray) -> Any:
-    """From each item group's chance of success (G,) and the attributes' tables (cohorts, T, 2R)."""
+def to_pgmpy(problem: LCDMProblem, draws: Values) -> Any:
+    """With the mean of the draws' tables."""
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
 
     model, families = problem.model, problem.model.families
+    assert model.network is not None and families is not None
+    part, success = model.network.tables(families, problem.device), problem.success(draws).mean(0).cpu().numpy()
+    tables = part.log_table(draws).exp().mean(0).reshape(len(problem.cohorts), len(part.log_mass), -1).cpu().numpy()
     attributes, items = model.qmatrix.attributes.tolist(), model.qmatrix.items.tolist()
     taken = set(map(str, attributes))
     while taken & set(map(str, items)):
@@ -30,7 +35,7 @@ def to_pgmpy(problem: Any, success: np.ndarray, tables: np.ndarray) -> Any:
     nodes: list[tuple[Any, list[Any], np.ndarray]] = []  # the name, the parents, and P(state | parents)
     for name, labels, shares in (
         ("group", list(problem.cohorts), problem.cohort_shares),
-        ("ability", list(range(tables.shape[1])), problem.structure.log_mass.exp().cpu().numpy()),
+        ("ability", list(range(tables.shape[1])), part.log_mass.exp().cpu().numpy()),
     ):
         if len(labels) > 1:
             nodes.append((_unused(name, taken), [], shares))
@@ -43,7 +48,7 @@ def to_pgmpy(problem: Any, success: np.ndarray, tables: np.ndarray) -> Any:
         )
     for j, name in enumerate(items):
         needs = np.flatnonzero(model.qmatrix.matrix[j])
-        right = success[problem.starts[j] + model.groups_on(j, bit_table(len(needs)))]
+        right = success[model.starts[j] + model.groups_on(j, bit_table(len(needs)))]
         nodes.append((name, [attributes[k] for k in needs], np.stack([1 - right, right])))
     network = DiscreteBayesianNetwork()
     network.add_nodes_from(list(states))

@@ -25,7 +25,7 @@ from probcdm.inference import Estimate
 from probcdm.models import Model
 from probcdm.result.io.declaration import describe, rebuild
 
-FORMAT = 1
+FORMAT = 2
 Arrays = dict[str, dict[str, np.ndarray]]
 
 
@@ -85,7 +85,9 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
             table = table.to(torch.int8) if table.dtype == torch.bool else table
             table = table if group == "spread" else table.unflatten(0, (estimate.chains, -1))
             arrays[group][names[group][name]] = table.cpu().numpy()
-    engine = {name: getattr(estimate, name) for name in ("converged", "method", "chains", "history", "info")}
+    engine = {
+        name: getattr(estimate, name) for name in ("converged", "method", "chains", "history", "info", "variational")
+    }
     header = _json(
         {
             "model": describe(fit.model),
@@ -166,7 +168,20 @@ def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
         raise DataError(damaged) from error
     if not intact:
         raise DataError(damaged)
-    return json.loads(attributes["declaration"]), arrays
+    header = json.loads(attributes["declaration"])
+    return _from_format_1(header) if attributes["probcdm_format"] == 1 else header, arrays
+
+
+def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
+    """It had no extensions, told a variational fit by its name, and kept settings that did nothing."""
+    model, engine = header["model"], header["engine"]
+    model["extended"], engine["variational"] = [], engine["method"].endswith("SVI")
+    if model["options"].get("pooling"):
+        del model["options"]["penalty"]
+    for part in model["parts"].get("structure", []):
+        if part.get("name") == "network" and not part["settings"]["ability"]:
+            part["settings"] = {k: v for k, v in part["settings"].items() if k not in ("nodes", "reach", "slope")}
+    return header
 
 
 def read(path: str | os.PathLike[str], device: torch.device, parts: dict[str, Any]) -> Saved:

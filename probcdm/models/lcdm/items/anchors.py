@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,18 +13,20 @@ from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items.groups import Groups, Lattice
-from probcdm.models.parts import Part, Values
+from probcdm.models.lcdm.items.part import ItemPart
+from probcdm.models.lcdm.items.rules import Rule
+from probcdm.program.sites import Values
 
 SCALES = ["logit", "identity", "probability", "ratio"]
 
 
-class FixedPart(Part):
+class FixedPart(ItemPart):
     """Success probabilities with no parameters behind them."""
 
     exact = conjugate = True
 
     def __init__(self, groups: Groups, success: np.ndarray) -> None:
-        self.priors, self.success = {}, groups.tensor(success)
+        self.priors, self.success = {}, groups.tensor(success)[None]
 
     def probabilities(self, values: Values) -> Tensor:
         return self.success
@@ -66,14 +67,14 @@ def _summed(item: str, terms: dict[str, float], lattice: Lattice, attributes: Se
 
 
 def anchored_success(
-    item: str, rows: pd.DataFrame, rule: Any, lattice: Lattice, attributes: Sequence[str]
+    item: str, rows: pd.DataFrame, rule: Rule, lattice: Lattice, attributes: Sequence[str]
 ) -> np.ndarray:
     """Each group's chance of success, from any terms that ``item_parameters`` gives.
 
     Without a scale, an intercept and effects are on the scale of the item's own rule.
     """
     terms, groups = dict(zip(rows["term"], rows["estimate"], strict=True)), pattern_names(lattice.bits)
-    scale = rows["scale"].iloc[0] if "scale" in rows else getattr(rule, "link", "logit")
+    scale = rows["scale"].iloc[0] if "scale" in rows else rule.link
     if "intercept" in terms:
         success = _summed(item, terms, lattice, attributes)
         success = success if scale in ("identity", "probability") else expit(success)

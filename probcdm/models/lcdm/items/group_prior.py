@@ -10,7 +10,7 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
-from probcdm.models.parts import log_chances
+from probcdm.marginal.protocols import log_chances
 from probcdm.numerics.polytope import Polytope
 
 SWEEPS = 40
@@ -23,7 +23,7 @@ class GroupBeta(TorchDistribution):
 
     Parameters
     ----------
-    imagined : Tensor
+    pseudo_counts : Tensor
         (2, G) the right and wrong answers that the prior is worth; the Beta's parameters less one.
     probability : callable
         From coefficients (..., D) to success probabilities (..., G).
@@ -37,13 +37,13 @@ class GroupBeta(TorchDistribution):
 
     def __init__(
         self,
-        imagined: Tensor,
+        pseudo_counts: Tensor,
         probability: Callable[[Tensor], Tensor],
         support: Polytope,
         item: Tensor,
         batch_shape: tuple[int, ...] = (),
     ) -> None:
-        self.imagined, self.probability, self.polytope, self.item = imagined, probability, support, item
+        self.pseudo_counts, self.probability, self.polytope, self.item = pseudo_counts, probability, support, item
         self.sizes = [a.shape[1] for a, _ in support.blocks]
         super().__init__(torch.Size(batch_shape), torch.Size([sum(self.sizes)]), validate_args=False)
 
@@ -52,14 +52,14 @@ class GroupBeta(TorchDistribution):
         return self.polytope
 
     def __repr__(self) -> str:
-        worth = self.imagined.sum(0).mean()
+        worth = self.pseudo_counts.sum(0).mean()
         return f"GroupBeta({len(self.item)} groups of {len(self.sizes)} items, worth {worth:.3g} students a group)"
 
     def expand(self, batch_shape: tuple[int, ...], _instance: Any = None) -> GroupBeta:
-        return GroupBeta(self.imagined, self.probability, self.polytope, self.item, batch_shape)
+        return GroupBeta(self.pseudo_counts, self.probability, self.polytope, self.item, batch_shape)
 
     def _by_group(self, value: Tensor) -> Tensor:
-        return (self.imagined * log_chances(self.probability(value))).sum(-2)
+        return (self.pseudo_counts * log_chances(self.probability(value))).sum(-2)
 
     def log_prob(self, value: Tensor) -> Tensor:
         total = self._by_group(value).sum(-1)
@@ -68,7 +68,7 @@ class GroupBeta(TorchDistribution):
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         """By Metropolis sweeps, since the truncation leaves rejection almost nothing to accept."""
         sizes = torch.as_tensor(self.sizes, device=self.item.device)
-        origin = self.imagined.new_zeros(self._extended_shape(torch.Size(sample_shape)))
+        origin = self.pseudo_counts.new_zeros(self._extended_shape(torch.Size(sample_shape)))
         x = torch.distributions.biject_to(self.polytope)(origin)
 
         def by_item(value: Tensor) -> Tensor:

@@ -27,9 +27,9 @@ class Lattice:
     bits: np.ndarray
 
     @classmethod
-    def of(cls, above: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray]) -> Lattice | None:
+    def of(cls, ancestors: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray]) -> Lattice | None:
         """None if there would be too many groups."""
-        local = admissible(above)
+        local = admissible(ancestors)
         if local is None:
             return None
         reduced = reduce(local)

@@ -11,11 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probcdm.marginal.protocols import log_chances
 from probcdm.models.lcdm.items.group_prior import GroupBeta, truncated_beta_move
 from probcdm.models.lcdm.items.groups import Groups, Lattice
-from probcdm.models.parts import EDGE, TRACE, Part, Values, log_chances
+from probcdm.models.lcdm.items.part import EDGE, ItemPart
 from probcdm.numerics.newton import newton_step, solve_quadratic
 from probcdm.numerics.polytope import Polytope, SparseRows
+from probcdm.program.parts import TRACE
+from probcdm.program.sites import Values
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,11 @@ def _spare(x: Tensor, fill: float = 0.0) -> Tensor:
     return torch.nn.functional.pad(x, (0, 1), value=fill)
 
 
-class LinearPart(Part):
+class LinearPart(ItemPart):
     """Coefficients of effects under a link; the M-step is a constrained Fisher-scoring step."""
 
     def __init__(
-        self, site: str, groups: Groups, link: str, order: int | None, monotone: bool, imagined: Tensor
+        self, site: str, groups: Groups, link: str, order: int | None, monotone: bool, pseudo_counts: Tensor
     ) -> None:
         self.site, self.groups, self.link, self.monotone = site, groups, LINKS[link], monotone
         kinds = {lattice: self._describe(lattice, order) for lattice in set(groups.lattices)}
@@ -95,11 +98,11 @@ class LinearPart(Part):
         self.limits = [(kinds[lattice][1], kinds[lattice][2]) for lattice in groups.lattices]
         self.widths = np.array([design.shape[1] for design in self.designs])
         # The prior is worth the same for each coefficient, however many groups share it.
-        self.imagined = imagined * groups.tensor(np.repeat(self.widths / groups.sizes, groups.sizes))
-        trace = TRACE * self.imagined.clamp(min=0.1)
-        self.added = {False: trace, True: trace + self.imagined}
+        self.pseudo_counts = pseudo_counts * groups.tensor(np.repeat(self.widths / groups.sizes, groups.sizes))
+        trace = TRACE * self.pseudo_counts.clamp(min=0.1)
+        self.added = {False: trace, True: trace + self.pseudo_counts}
         support = Polytope(self.limits, groups.device, probabilities=self.exact)
-        self.priors = {site: GroupBeta(self.imagined, self._probability, support, groups.item)}
+        self.priors = {site: GroupBeta(self.pseudo_counts, self._probability, support, groups.item)}
 
     def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
         design = effects(lattice, order)[1]
@@ -170,8 +173,8 @@ class SaturatedPart(LinearPart):
 
     exact = conjugate = True
 
-    def __init__(self, site: str, groups: Groups, monotone: bool, imagined: Tensor) -> None:
-        super().__init__(site, groups, "identity", None, monotone, imagined)
+    def __init__(self, site: str, groups: Groups, monotone: bool, pseudo_counts: Tensor) -> None:
+        super().__init__(site, groups, "identity", None, monotone, pseudo_counts)
 
     def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
         design = np.eye(len(lattice))
@@ -209,7 +212,7 @@ class SaturatedPart(LinearPart):
 
     @cached_property
     def _turns(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Groups at even and at odd heights, none of which bounds another, with those below and above each.
+        """Groups at even and at odd levels, none of which bounds another, with those below and above each.
 
         Lists of neighbours are padded with the places of a 0 and a 1 after the last group.
         """
@@ -227,7 +230,7 @@ class SaturatedPart(LinearPart):
         return [(own, lower[own], upper[own]) for own in turns]
 
     def draw(self, values: Values, counts: Tensor) -> Values:
-        p, counts = _spare(_spare(values[self.site]), 1.0), counts + self.imagined
+        p, counts = _spare(_spare(values[self.site]), 1.0), counts + self.pseudo_counts
         for own, below, above in self._turns:
             moved = truncated_beta_move(p[:, own], counts[..., own], p[:, below].amax(-1), p[:, above].amin(-1))
             p.index_copy_(1, own, moved)

@@ -10,9 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probcdm.errors import DataError
+from probcdm.models.lcdm.declared import Formula
 from probcdm.models.lcdm.items.groups import Groups, Lattice
 from probcdm.models.lcdm.items.linear import LINKS, LinearPart, SaturatedPart, effects
-from probcdm.models.parts import DeclaredPart, Part, Values
+from probcdm.models.lcdm.items.part import DeclaredItems, ItemPart
+from probcdm.program.sites import Values
+from probcdm.settings import COUNT, NOT_NEGATIVE, PROBABILITY, check
 
 
 class Rule:
@@ -35,12 +39,19 @@ class Rule:
     ...         return guess + (1 - guess) * gain * (groups.share == 1)
     """
 
+    link: ClassVar[str] = "logit"  # the scale of its effects
+
     @property
     def name(self) -> str:
         return type(self).__name__
 
+    @property
+    def order(self) -> int | None:
+        """The most attributes in one effect; None where every group may have a probability of its own."""
+        return None
+
     def priors(self, groups: Groups) -> Mapping[str, Any]:
-        """A Pyro distribution for each parameter, by name."""
+        """For each parameter, by name: a Pyro distribution, or a function of the values before it that gives one."""
         raise NotImplementedError(f"{type(self).__name__} must define priors(self, groups).")
 
     def probability(self, values: Values, groups: Groups) -> Tensor:
@@ -58,9 +69,13 @@ class Rule:
         """
         return "logit", linear_terms(p, lattice, attributes, "logit", None)
 
-    def bind(self, groups: Groups, monotone: bool, site: str) -> Part:
+    def bind(self, groups: Groups, monotone: bool, site: str) -> ItemPart:
         """The rule's part of the program. ``site`` is a name that is free for it to use."""
-        return DeclaredPart(self.name, self.priors(groups), lambda v: self.probability(v, groups), len(groups), False)
+        prefix = "" if site == self.name else f"{site}_"
+        formula = Formula(
+            self.name, self.priors(groups), lambda v: self.probability(v, groups), groups.share, "group", prefix
+        )
+        return DeclaredItems(formula)
 
 
 def effect_name(subset: Sequence[int], attributes: Sequence[str]) -> str:
@@ -85,34 +100,29 @@ class BuiltInRule(Rule):
     strength : float
         How many students the prior is worth for each coefficient.
     low, high : float
-        The success rates of those imagined students with none and with all of the item's attributes.
+        The success rates of those students with none and with all of the item's attributes.
     """
 
     strength: float = 2.0
     low: float = 0.2
     high: float = 0.8
     short: ClassVar[str]
-    link: ClassVar[str] = "logit"
 
     def __post_init__(self) -> None:
-        if not (self.strength >= 0 and 0 < self.low <= self.high < 1):
-            raise ValueError("A rule's prior needs strength >= 0 and 0 < low <= high < 1.")
+        check(self, strength=NOT_NEGATIVE, low=PROBABILITY, high=PROBABILITY)
+        if self.low > self.high:
+            raise DataError(f"A rule's low, {self.low}, must not exceed its high, {self.high}.")
 
     @property
     def name(self) -> str:
         return self.short
 
-    @property
-    def order(self) -> int | None:
-        """The most attributes in one effect; None where every group has a probability of its own."""
-        return None
-
-    def bind(self, groups: Groups, monotone: bool, site: str) -> Part:
+    def bind(self, groups: Groups, monotone: bool, site: str) -> ItemPart:
         rate = self.low + (self.high - self.low) * groups.share
-        imagined = self.strength * torch.stack([rate, 1 - rate])
+        pseudo_counts = self.strength * torch.stack([rate, 1 - rate])
         if self.order is None:
-            return SaturatedPart(f"{site}_success", groups, monotone, imagined)
-        return LinearPart(f"{site}_effects", groups, self.link, self.order, monotone, imagined)
+            return SaturatedPart(f"{site}_success", groups, monotone, pseudo_counts)
+        return LinearPart(f"{site}_effects", groups, self.link, self.order, monotone, pseudo_counts)
 
     def terms(self, p: Tensor, lattice: Lattice, attributes: Sequence[str], scale: str | None) -> tuple[str, Values]:
         link = scale or self.link
@@ -134,8 +144,7 @@ class LogLinearRule(BuiltInRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.max_order is not None and self.max_order < 1:
-            raise ValueError("max_order must be at least 1.")
+        check(self, max_order=COUNT)
 
     @property
     def order(self) -> int | None:

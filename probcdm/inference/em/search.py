@@ -1,4 +1,4 @@
-"""Named parameters as flat vectors: unconstrained for gradients, or on their own scale for search."""
+"""Named parameters as flat vectors on their own scale, in which EM extrapolates and a swarm flies."""
 
 from __future__ import annotations
 
@@ -10,56 +10,16 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints
 
-from probcdm.inference.protocols import Values
+from probcdm.numerics.polytope import Polytope
+from probcdm.program.sites import Values
+from probcdm.program.unconstrained import base_support
 
 EDGE = 1e-9
 
 
-def log_prior(priors: Mapping[str, Any], values: Values) -> Tensor | float:
-    """(P,) the log-density on the declared scale, with no Jacobian."""
-    return sum(prior.log_prob(values[name]) for name, prior in priors.items())
-
-
-def base_support(prior: Any) -> Any:
-    support = prior.support
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
-    return support
-
-
-class Unconstrained:
-    """All of real space, mapped onto the priors' supports."""
-
-    def __init__(self, priors: Mapping[str, Any]) -> None:
-        self.maps = {name: biject_to(prior.support) for name, prior in priors.items()}
-        self.shapes = {name: torch.Size(self.maps[name].inverse_shape(p.shape())) for name, p in priors.items()}
-        self.sizes = [shape.numel() for shape in self.shapes.values()]
-        self.size = sum(self.sizes)
-
-    def _split(self, z: Tensor) -> Values:
-        pieces = zip(self.shapes.items(), z.split_with_sizes(self.sizes, -1), strict=True)
-        return {name: piece.reshape(z.shape[:-1] + shape) for (name, shape), piece in pieces}
-
-    def values(self, z: Tensor) -> Values:
-        return {name: self.maps[name](piece) for name, piece in self._split(z).items()}
-
-    def with_jacobian(self, z: Tensor) -> tuple[Values, Tensor]:
-        """The values at points (P, D), and the log-determinant (P,)."""
-        values, total = {}, z.new_zeros(len(z))
-        for name, piece in self._split(z).items():
-            bijection = self.maps[name]
-            if hasattr(bijection, "with_jacobian"):
-                values[name], volume = bijection.with_jacobian(piece)
-            else:
-                values[name] = bijection(piece)
-                volume = bijection.log_abs_det_jacobian(piece, values[name])
-            total = total + volume.reshape(len(z), -1).sum(1)
-        return values, total
-
-    def point(self, values: Values) -> Tensor:
-        """(P, D) from values with one leading dimension."""
-        pieces = [bijection.inv(values[name]) for name, bijection in self.maps.items()]
-        return torch.cat([piece.reshape(len(piece), -1) for piece in pieces], 1).nan_to_num(0, 30, -30)
+def holds_probabilities(prior: Any) -> bool:
+    support = base_support(prior)
+    return isinstance(support, Polytope) and support.probabilities
 
 
 class _Coordinate:
@@ -68,9 +28,9 @@ class _Coordinate:
     def __init__(self, prior: Any) -> None:
         self.support, self.shape = base_support(prior), prior.shape()
         self.simplex = self.support is constraints.simplex
-        self.probabilities = getattr(self.support, "probabilities", False)
+        self.probabilities = holds_probabilities(prior)
         self.interval = isinstance(self.support, constraints.interval | constraints.half_open_interval)
-        self.direct = self.interval or hasattr(self.support, "project")
+        self.direct = self.interval or isinstance(self.support, Polytope)
 
     @cached_property
     def bijection(self) -> Any:
@@ -105,7 +65,7 @@ class _Coordinate:
 
 
 class Search:
-    """The space in which EM extrapolates and a swarm flies."""
+    """The sites of some priors, end to end."""
 
     def __init__(self, priors: Mapping[str, Any]) -> None:
         self.sites = {name: _Coordinate(prior) for name, prior in priors.items()}

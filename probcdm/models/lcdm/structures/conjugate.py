@@ -1,0 +1,104 @@
+"""Structures whose M-step and posterior are closed forms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from probcdm.models.lcdm.structures.base import BuiltInStructure, PatternSpace, PopulationPart, log_of
+from probcdm.program.parts import TRACE
+from probcdm.program.sites import Values
+from probcdm.settings import NOT_NEGATIVE, check
+
+
+@dataclass(frozen=True)
+class Saturated(BuiltInStructure):
+    """``"saturated"``: a free proportion for each class. Patterns that no item separates share one evenly.
+
+    Parameters
+    ----------
+    strength : float
+        How many students the Dirichlet prior is worth in all, beyond a flat density.
+    """
+
+    strength: float = 2.0
+    short = "saturated"
+
+    def __post_init__(self) -> None:
+        check(self, strength=NOT_NEGATIVE)
+
+    def bind(self, space: PatternSpace) -> PopulationPart:
+        return _SaturatedPart(space, self.strength)
+
+
+class _SaturatedPart(PopulationPart):
+    exact = conjugate = True
+
+    def __init__(self, space: PatternSpace, strength: float) -> None:
+        sizes = np.bincount(space.classes)
+        self.merged = len(sizes) < len(space.classes)
+        self.classes = torch.as_tensor(space.classes, device=space.device)
+        self.sizes = space.tensor(sizes[space.classes])
+        self.pseudo_counts = strength / len(sizes)
+        self.priors = {"class_probabilities": dist.Dirichlet(space.tensor(np.full(len(sizes), 1 + self.pseudo_counts)))}
+
+    def log_table(self, values: Values) -> Tensor:
+        shares = values["class_probabilities"]
+        return log_of(shares[..., self.classes] / self.sizes if self.merged else shares)
+
+    def pooled(self, values: Values, counts: Tensor) -> Tensor:
+        if not self.merged:
+            return counts
+        return torch.zeros_like(values["class_probabilities"]).index_add_(-1, self.classes, counts)
+
+    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
+        counts = self.pooled(values, counts) + (prior * self.pseudo_counts + TRACE)
+        return {"class_probabilities": counts / counts.sum(-1, keepdim=True)}
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        return {"class_probabilities": dist.Dirichlet(self.pooled(values, counts) + (1 + self.pseudo_counts)).sample()}
+
+
+@dataclass(frozen=True)
+class Independent(BuiltInStructure):
+    """``"independent"``: each attribute has its own chance of being mastered once its prerequisites are.
+
+    Parameters
+    ----------
+    strength : float
+        How many students, half of them masters, each attribute's Beta prior is worth.
+    """
+
+    strength: float = 2.0
+    short = "independent"
+
+    def __post_init__(self) -> None:
+        check(self, strength=NOT_NEGATIVE)
+
+    def bind(self, space: PatternSpace) -> PopulationPart:
+        return _IndependentPart(space, self.strength / 2)
+
+
+class _IndependentPart(PopulationPart):
+    exact = conjugate = True
+
+    def __init__(self, space: PatternSpace, pseudo_counts: float) -> None:
+        self.outcomes, self.pseudo_counts = space.outcomes, pseudo_counts
+        shape = space.tensor(np.full(len(space.ancestors), 1 + pseudo_counts))
+        self.priors = {"attribute_probability": dist.Beta(shape, shape).to_event(1)}
+
+    def log_table(self, values: Values) -> Tensor:
+        p = values["attribute_probability"]
+        return log_of(torch.cat([1 - p, p], -1)) @ self.outcomes.T
+
+    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
+        others, masters = (counts @ self.outcomes + (prior * self.pseudo_counts + TRACE)).chunk(2, -1)
+        return {"attribute_probability": masters / (masters + others)}
+
+    def draw(self, values: Values, counts: Tensor) -> Values:
+        others, masters = (counts @ self.outcomes + (1 + self.pseudo_counts)).chunk(2, -1)
+        return {"attribute_probability": dist.Beta(masters, others).sample()}
