@@ -4,26 +4,17 @@ import ast
 import subprocess
 import sys
 
+import networkx as nx
 import pytest
 from conftest import ROOT
 
-LAYERS = [
-    "errors",
-    "files",
-    "fingerprint",
-    "runtime",
-    "data",
-    "numerics",
-    "models",
-    "inference",
-    "parallel",
-    "result",
-    "fitting",
-    "simulation",
-    "evaluation",
-    "reporting",
-    "cli",
-]
+LAYERS = """errors settings files fingerprint runtime data numerics program marginal models inference parallel result
+fitting simulation evaluation reporting cli""".split()  # noqa: SIM905
+UNSEEN = {"numerics": {"data"}, "marginal": {"data"}, "inference": {"data", "marginal", "models"}}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.glob("probcdm/**/*.py")
+}
 
 
 def imported(path):
@@ -36,11 +27,29 @@ def imported(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    barred = set(LAYERS[LAYERS.index(layer) + 1 :]) | ({"models", "data"} if layer == "inference" else set())
+    barred = set(LAYERS[LAYERS.index(layer) + 1 :]) | UNSEEN.get(layer, set())
     files = [*ROOT.glob(f"probcdm/{layer}.py"), *ROOT.glob(f"probcdm/{layer}/**/*.py")]
     uses = {(path.name, name.split(".")[1]) for path in files for name in imported(path) if name.startswith("probcdm.")}
     assert files
     assert not {use for use in uses if use[1] in barred}
+
+
+def test_every_module_has_a_layer():
+    assert {name.split(".")[1] for name in MODULES if "." in name} == {*LAYERS, "_version", "__main__"}
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports in functions and for type checkers count too."""
+    graph = nx.DiGraph()
+    for module, path in MODULES.items():
+        homes = (name if name in MODULES else name.rpartition(".")[0] for name in imported(path))
+        graph.add_edges_from((module, home) for home in homes if home in MODULES and home != module)
+    assert len(graph) > 100
+    assert next(nx.simple_cycles(graph), None) is None
+
+
+def test_no_problem_is_untyped():
+    assert not [name for name, path in MODULES.items() if "problem: Any" in path.read_text("utf-8")]
 
 
 def test_a_fit_loads_no_costly_library():

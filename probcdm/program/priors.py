@@ -146,11 +146,13 @@ def log_prior(priors: Priors, values: Values) -> Tensor | float:
     return sum(given(prior, values).log_prob(values[name]) for name, prior in priors.items())
 
 
-def sample(priors: Priors, values: Values) -> Values:
+def sample(priors: Priors, values: Values, shared: bool = True) -> Values:
     """A program's ``pyro.sample`` statements for these sites, which join ``values``."""
     values = dict(values)
     for name, prior in priors.items():
-        values[name] = pyro.sample(name, given(prior, values))
+        value = pyro.sample(name, given(prior, values))
+        # Pyro's parallel Predictive gives draws of a vector without the dimension that stands for the students.
+        values[name] = value.unsqueeze(1) if shared and value.ndim == prior.event_dim + 1 else value
     return values
 
 

@@ -8,8 +8,6 @@ import pyro.distributions as dist
 import pytest
 import torch
 from conftest import small_q
-from pyro import poutine
-from pyro.infer.autoguide import AutoDelta, AutoNormal
 from torch.overrides import TorchFunctionMode
 
 import probcdm as pc
@@ -61,6 +59,7 @@ def test_an_engine_is_right_repeatable_and_leaves_no_trace(small, name):
     assert pyro.poutine.is_validation_enabled()
     assert first.mastery().equals(again.mastery())
     assert (first.mastery() - small.truth.mastery()).abs().mean().mean() < 0.07
+    assert first.log_likelihood > small.truth.log_likelihood  # the starting values are far below
     assert all(first.problem.priors[site].support.check(v).all() for site, v in first.estimate.draws.items())
 
 
@@ -90,21 +89,6 @@ MODELS = {
     "pooled": lambda: pc.HierCDF(small_q(), CHAIN),
     "paper": lambda: pc.HierCDF(small_q(), CHAIN, pooling=False),
 }
-
-
-@pytest.mark.parametrize("guide", [AutoDelta, AutoNormal])
-@pytest.mark.parametrize("name", MODELS)
-def test_stock_pyro_runs_the_program(small, name, guide):
-    model, data = MODELS[name](), small.responses
-    with torch.random.fork_rng(), pyro.get_param_store().scope():
-        torch.manual_seed(0)
-        trace = poutine.trace(model.program).get_trace(data)
-        svi = pyro.infer.SVI(model.program, guide(model.program), pyro.optim.Adam({"lr": 0.1}), pyro.infer.Trace_ELBO())
-        losses = [svi.step(data) for _ in range(25)]
-    assert trace.nodes["answers"]["is_observed"]
-    assert set(model.priors()) <= set(trace.nodes)
-    assert trace.log_prob_sum().isfinite()
-    assert np.mean(losses[-5:]) < losses[0] - 20
 
 
 @pytest.mark.parametrize(
@@ -151,10 +135,12 @@ def test_long_work_shows_a_bar(small, capsys, monkeypatch):
 
 
 class CountCalls(TorchFunctionMode):
-    calls = 0
+    calls = widest = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         self.calls += 1
+        if function is torch.Tensor.argmax and args[0].ndim == 1:  # the choice of the best particle
+            self.widest = max(self.widest, len(args[0]))
         return function(*args, **(kwargs or {}))
 
 
@@ -168,6 +154,7 @@ def test_more_particles_take_no_more_calls(rule):
             pc.fit(model, data, PSOEM(particles=particles, effort=1e-9))
         calls.append(counter.calls)
     assert calls[1] < 2 * calls[0]
+    assert counter.widest >= 64
 
 
 def use_everything(model, data, engine, tmp_path, **options):

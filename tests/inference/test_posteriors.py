@@ -183,3 +183,12 @@ def test_predictive_checks_find_dependent_items(small):
     assert list(sound.totals["observed"]) == list(np.bincount(frame.sum(axis=1).astype(int), minlength=13))
     assert sound.pairs["p_value"].between(0.02, 0.98).mean() > 0.95
     assert faulty.pairs.loc[("i0", "i1"), "p_value"] < 0.01
+
+
+def test_predictive_checks_take_a_log_in_which_no_pair_is_common():
+    model = pc.LCDM(np.tile(np.eye(2, dtype=int), (100, 1)))
+    data = pc.simulate(model, 60).responses
+    data = data.keep_answers(np.random.default_rng(0).random(data.n_answers) < 0.03)
+    found = pc.evaluation.predictive_check(pc.fit(model, data, "em"), 5)
+    assert found.pairs.empty
+    assert found.totals["observed"].sum() == found.totals["mean"].sum().round() == 60

@@ -284,3 +284,8 @@ def test_rows_in_lanes_sum_as_in_one():
     torch.testing.assert_close(laned, plain)
     torch.testing.assert_close(drawn[1][1], plain[1][1], atol=150, rtol=0)
     assert float(laned[0][0]) == pytest.approx(oracles.log_likelihood(sim.truth))
+
+
+def test_simulated_items_differ_across_rules():
+    chances = pc.simulate(pc.LCDM(small_q(), ["dina", "dino", "lcdm"] * 4), 1).truth.item_probabilities()
+    assert np.diff(np.sort(chances["000"])).min() > 1e-4

@@ -166,6 +166,7 @@ def test_the_newton_step_reaches_the_generic_maximum():
 def test_long_tests_and_many_children_do_not_underflow():
     names = [f"a{k}" for k in range(300)]
     q = pd.DataFrame(np.eye(300, dtype=int)[[0] * 2000 + list(range(300))], columns=names)
-    truth = pc.simulate(pc.LCDM(q, structure="network", hierarchy=[("a0", k) for k in names[1:]]), 4, seed=0).truth
+    simulation = pc.simulate(pc.LCDM(q, structure="network", hierarchy=[("a0", k) for k in names[1:]]), 4, seed=0)
+    truth = simulation.truth
     assert np.isfinite(truth.log_likelihood)
-    assert set(truth.mastery()["a0"].round(9)) <= {0, 1}
+    assert truth.mastery()["a0"].round(9).tolist() == simulation.mastery["a0"].tolist()

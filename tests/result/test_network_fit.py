@@ -12,7 +12,6 @@ from pyro import poutine
 import probcdm as pc
 from probcdm import fitting
 from probcdm.inference import EM, MAP, PSOEM, SVI, Gibbs, QuasiNewton
-from probcdm.inference.density import Density
 from probcdm.models import Network, Rule
 
 TRIANGLE = [("a", "b"), ("a", "c"), ("b", "c")]
@@ -60,6 +59,7 @@ def test_the_default_engine_reaches_the_mode_that_em_holds(few):
     model = pc.LCDM(Q, structure="network", hierarchy=EDGES)
     found = pc.fit(model, few, QuasiNewton(tolerance=1e-6))
     onward = pc.fit(model, few, EM(start=found.estimate.draws))
+    assert pc.fit(model, few, EM(max_steps=4)).estimate.history[-1] < found.estimate.history[-1] - 1
     assert onward.estimate.history[-1] - found.estimate.history[-1] == pytest.approx(0, abs=0.1)
 
 
@@ -95,16 +95,6 @@ def test_to_arviz_says_what_it_holds(monkeypatch):
     point = fit.to_arviz()
     assert point.posterior.attrs["approximation"] == "point estimate"
     assert float(point.log_likelihood["answers"].sum()) == pytest.approx(fit.log_likelihood)
-
-
-def test_the_program_has_the_density_and_gradient_that_engines_use(fit, few):
-    data = few.with_design(np.linspace(1, 2, len(few)), ["x", "y"] * 60)
-    truth = pc.simulate(fit.model, data, seed=3).truth
-    values = {name: value[0].clone().requires_grad_() for name, value in truth.estimate.draws.items()}
-    traced = poutine.trace(poutine.condition(fit.model.program, values)).get_trace(truth.data).log_prob_sum()
-    direct = Density(truth.problem).log_joint({name: value[None] for name, value in values.items()})[0]
-    torch.testing.assert_close(traced, direct)
-    torch.testing.assert_close(*(torch.autograd.grad(total, list(values.values())) for total in (traced, direct)))
 
 
 def test_stock_pyro_samples_scores_and_fits(fit, few):

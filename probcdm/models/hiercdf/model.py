@@ -34,7 +34,7 @@ class ContinuousProblem(BoundFormulas):
         formulas, (student, at) = self.formulas, self.answers_of(students)
         values = sample(formulas.priors, {})
         with pyro.plate(STUDENTS, len(students), device=self.device):
-            values = sample(formulas.student_priors, values)
+            values = sample(formulas.student_priors, values, shared=False)
             if (penalty := formulas.penalty(values)) is not None:
                 with self.device:  # Pyro moves a factor to the default device
                     pyro.factor("penalty", -penalty)
