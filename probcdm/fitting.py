@@ -103,8 +103,9 @@ def fit(
     answers.require_scored()
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
+        learnt = problem.learn() if prior else {}
         try:
-            estimate = chosen.run(problem, prior)
+            estimate = replace(chosen.run(problem, prior), learnt=learnt)
         except Unsuited as reason:
             working = [name for name, kind in ENGINES.items() if suits(kind(), problem, prior)]
             who = "The default engine" if engine is None else f"The engine {engine!r}"

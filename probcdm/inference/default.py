@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import torch
+
+from probcdm.inference.em.engine import EM
 from probcdm.inference.em.gibbs import Gibbs
 from probcdm.inference.em.pso import PSOEM
 from probcdm.inference.em.step import EMStep, latent_class
@@ -11,22 +14,25 @@ from probcdm.inference.gradient.map import MAP
 from probcdm.inference.gradient.quasi_newton import QuasiNewton
 from probcdm.inference.gradient.svi import SVI
 from probcdm.inference.protocols import Estimate, LatentClassProblem, Problem, StudentProblem, suits
+from probcdm.program.sites import Values
 
-FEW, VERY_FEW = 100, 30  # answers for each item parameter
-GIBBS_BUDGET = 5e7  # cells of E-step in one chain, at first
+FEW = 150  # answers for each item parameter, below which the mode is too sure
+MAX_COST = 4e6  # cells of an E-step that can be afforded hundreds of times
+BUDGET = 1.5e8  # cells of E-step over all chains, at first
+ERROR, JUDGED = 0.02, 200  # the root mean squared Monte Carlo error of mastery, over up to so many students
 
 
 def _is_small(problem: LatentClassProblem) -> bool:
-    """With nearly as many class proportions as students, their prior would outweigh any but a tiny sample."""
+    """Whether averaging over the parameters changes mastery."""
     items, structure = (
         sum(p.shape().numel() for part in problem.parts if part.structural == kind for p in part.priors.values())
         for kind in (False, True)
     )
-    return problem.n_answers < items * (FEW if 4 * structure <= problem.n_students else VERY_FEW)
+    return problem.n_answers < FEW * items or problem.n_students < 2 * structure
 
 
 class Default:
-    """A search for the mode, and then the posterior where the sample is too small to pin the items down."""
+    """The posterior where the sample is small, and else the highest mode."""
 
     def run(self, problem: Problem, prior: bool) -> Estimate:
         if isinstance(problem, StudentProblem):
@@ -34,23 +40,29 @@ class Default:
         problem = latent_class(problem)
         if not problem.listed:
             return QuasiNewton().run(problem, prior)
-        if suits(PSOEM(), problem, prior):
-            mode = PSOEM().run(problem, prior)
-        else:
-            mode = MAP(start=PSOEM().search(EMStep(problem, prior, as_start=True)).draws).run(problem, prior)
         # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.
-        return _posterior(problem, mode) if prior and problem.monotone and _is_small(problem) else mode
+        small, step = prior and problem.monotone and _is_small(problem), EMStep(problem, prior, as_start=True)
+        mode = EM().ascend(step) if small else PSOEM().search(step)
+        if not suits(EM(), problem, prior):
+            mode = MAP(start=mode.draws).run(problem, prior)
+        if not small or problem.cost > MAX_COST:
+            return mode
+        found = _posterior(step, mode.draws)
+        return replace(found, method=f"{mode.method}, then {found.method}", history=mode.history)
 
 
-def _posterior(problem: LatentClassProblem, mode: Estimate) -> Estimate:
+def _posterior(step: EMStep, start: Values) -> Estimate:
+    problem = step.problem
     # Gibbs can move a part that has no closed form, but slowly.
     if not (suits(Gibbs(), problem, True) and all(part.exact for part in problem.parts)):
-        found = SVI(start=mode.draws).run(problem, True)
-    else:
-        # Mastery is a mean over the draws, which needs far fewer of them than a parameter's tails do.
-        sweeps = int(min(1000, max(250, GIBBS_BUDGET / problem.cost)))
-        sampler = Gibbs(
-            draws=250, warmup=sweeps // 4, sweeps=sweeps, max_sweeps=16 * sweeps, r_hat=1.05, ess=100, start=mode.draws
-        )
-        found = sampler.run(problem, True)
-    return replace(found, method=f"{mode.method}, then {found.method}", history=mode.history)
+        return SVI(start=start).run(problem, True)
+    total = BUDGET / problem.cost
+    chains = int(min(8, max(4, total / 250)))
+    sweeps = int(min(400, max(120, total / chains)))
+
+    def settled(draws: Values) -> bool:
+        """Mastery is a mean over the draws, which needs far fewer of them than a parameter's tails do."""
+        each = [problem.mastery({name: value[c] for name, value in draws.items()}, JUDGED) for c in range(chains)]
+        return bool((torch.stack(each).var(0).mean() / chains).sqrt() < ERROR)
+
+    return Gibbs(chains, 1600 // chains, sweeps // 5, sweeps, 16 * sweeps, start=start).sample(step, settled)

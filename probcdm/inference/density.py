@@ -49,11 +49,17 @@ class Density:
         sites = outline(problem.program, problem.device) if self.batched else sample_sites(problem.program, {})
         self.priors = {name: site["fn"] for name, site in sites.items() if not site["is_observed"]}
         self.like = sites[next(iter(self.priors))]["value"]
+        self.tilt = problem.tilt if isinstance(problem, LatentClassProblem) else lambda values: 0.0
         self.space = Unconstrained(self.priors)
 
     def log_joint(self, values: Values, prior: bool = True, float32: bool = False) -> Tensor:
         """(P,) on the declared scale."""
         return log_joint(self.problem.program, values, prior, float32, self.batched)
+
+    def objective(self, values: Values, prior: bool, float32: bool = False) -> Tensor:
+        """(P,) what a mode maximises."""
+        found = self.log_joint(values, prior, float32)
+        return found + self.tilt(values) if prior else found
 
     def __call__(self, z: Tensor, float32: bool = False) -> Tensor:
         """(P,) with the Jacobian; ``float32`` allows an E-step in single precision."""

@@ -63,6 +63,12 @@ class LatentClassProblem(SizedProblem, Protocol):
     def impute(self, values: Values) -> tuple[Tensor, list[Tensor]]:
         """As :meth:`expect`, but every student's pattern is drawn from its posterior."""
 
+    def mastery(self, values: Values, most: int) -> Tensor:
+        """(students, K) averaged over the particles, for up to ``most`` students spread evenly."""
+
+    def tilt(self, values: Values) -> Tensor | float:
+        """(P,) what the search for a mode adds to the log-prior."""
+
     def starts(self, n: int) -> Values:
         """Values of the parts from which to start ``n`` particles. Only the first is not random."""
 
@@ -105,6 +111,8 @@ class Estimate:
         Further facts, fit for JSON. "advice" says what to do when not converged.
     variational : bool
         The draws are independent, from an approximation to the posterior.
+    learnt : dict of Tensor
+        The prior that was learnt before the engine ran. :func:`probcdm.fit` fills it in.
     """
 
     draws: Values
@@ -116,6 +124,7 @@ class Estimate:
     history: list[float] = field(default_factory=list)
     info: dict[str, Any] = field(default_factory=dict)
     variational: bool = False
+    learnt: Values = field(default_factory=dict)
 
 
 @runtime_checkable

@@ -55,6 +55,13 @@ class BoundModel:
         """The Pyro program. Its observed value may be a stand-in for the answers, unless ``table`` is true."""
         raise NotImplementedError
 
+    def learn(self) -> Values:
+        """Learn any default prior from the answers, and hold it. It draws no random number."""
+        return {}
+
+    def hold(self, learnt: Values) -> None:
+        """Take a prior that :meth:`learn` gave."""
+
     @cached_property
     def size(self) -> int:
         """How many free numbers the program samples."""
@@ -122,7 +129,7 @@ class Model:
         raise NotImplementedError
 
     def priors(self) -> dict[str, Any]:
-        """The Pyro distribution of each latent site of the program, by name."""
+        """The Pyro distribution of each latent site, by name, before any is learnt from answers."""
         items = self.qmatrix.items
         nobody = Responses.from_marks(pd.Index([0]), items, np.zeros((1, len(items)), dtype=np.int8))
         problem = self.bind(nobody)
@@ -140,6 +147,7 @@ class Model:
         last = self._last
         if last is None or last[0] is not data or last[1] != device:
             last = data, device, self.bind(read_responses(data).aligned(self.qmatrix.items), device)
+            last[2].learn()
             self._last = last if isinstance(data, Responses) else None  # a table could change in place
         return last[2].program(table=True)
 

@@ -25,6 +25,20 @@ class BoundPart:
     def log_table(self, values: Values) -> Tensor:
         raise NotImplementedError
 
+    def hold(self, learnt: Values) -> None:
+        """Take the prior that was learnt for it, if any."""
+
+    def tilt(self, values: Values) -> Tensor | float:
+        """(P,) what the search for a mode adds to the log-prior.
+
+        A learnt Beta or Dirichlet may have no peak inside its range. Its mode is taken in log-ratios instead.
+        """
+        return 0.0
+
+    def watched(self, draws: Values) -> Values:
+        """What shows whether chains (chains, n, ...) have mixed."""
+        return {name: draws[name] for name in self.priors}
+
     def expected_log_likelihood(self, values: Values, counts: Tensor) -> Tensor:
         """(P,)."""
         return (counts * self.log_table(values)).flatten(1).sum(1)
@@ -55,7 +69,9 @@ def numerical_m_step(part: BoundPart, values: Values, counts: Tensor, prior: boo
 
     def objective(z: Tensor) -> Tensor:
         own = space.values(z)
-        return part.expected_log_likelihood(own, counts) + (log_prior(part.priors, own) if prior else 0)
+        return part.expected_log_likelihood(own, counts) + (
+            log_prior(part.priors, own) + part.tilt(own) if prior else 0
+        )
 
     z = space.point(values)
     if z.abs().max() < FLAT_FROM:

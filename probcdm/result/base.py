@@ -64,7 +64,9 @@ class Fit:
     @cached
     def problem(self) -> BoundModel:
         """The model bound to the data, as engines see it."""
-        return self.model.bind(self.data, self.device)
+        problem = self.model.bind(self.data, self.device)
+        problem.hold(self.estimate.learnt)
+        return problem
 
     @property
     def converged(self) -> bool:

@@ -75,7 +75,8 @@ class Tangents:
         """(d, d) of the program as far as the answers. Its factors count without the prior too."""
 
         def slope(x: Tensor) -> Tensor:
-            total = log_joint(self.problem.parameters, self._values(x), prior).sum() + 0 * x.sum()
+            total = log_joint(self.problem.parameters, self._values(x), prior)
+            total = (total + self.problem.tilt(self._values(x)) * prior).sum() + 0 * x.sum()
             return torch.autograd.grad(total, x, create_graph=True)[0] + 0 * x
 
         with isolated(0, self.problem.device):

@@ -359,5 +359,6 @@ def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:
     problem = fit.model.bind(
         fit.data.take(np.concatenate([random.choice(own, len(own)) for own in members])), fit.device
     )
+    problem.hold(fit.estimate.learnt)
     with isolated(0, fit.device, progress=False):
         return problem.success(fit._onward(problem, EM.tolerance).run(problem, fit.prior).draws)

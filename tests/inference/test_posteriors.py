@@ -62,7 +62,7 @@ def exact():
 )
 def test_a_small_lcdm_has_its_exact_posterior(exact, engine):
     q, answers, mean, sd, mastery = exact
-    fit = pc.fit(pc.LCDM(q), answers, engine)
+    fit = pc.fit(pc.LCDM(q, pc.models.LogLinearRule(strength=2), pc.models.Saturated(2)), answers, engine)
     table = fit.item_parameters("probability")
     np.testing.assert_allclose(table["estimate"], mean, atol=0.02)
     np.testing.assert_allclose(table["se"], sd, rtol=0.1)
@@ -107,7 +107,7 @@ def test_a_class_of_25_is_not_overconfident():
     p = pd.concat([fit.mastery() for fit in fits])
     p, y = p.to_numpy(), truth.loc[p.index, p.columns].to_numpy()
     certain = np.maximum(p, 1 - p) > 0.99
-    assert all(fit.converged and "PSO-EM, then Gibbs" in fit.summary() for fit in fits)
+    assert all(fit.converged and "EM, then Gibbs" in fit.summary() for fit in fits)
     assert pc.evaluation.log_loss(y, p) <= 0.33
     assert certain.mean() >= 0.15
     assert ((p > 0.5) != y)[certain].mean() <= 0.02
@@ -115,7 +115,7 @@ def test_a_class_of_25_is_not_overconfident():
 
 def test_a_small_class_with_other_parts_goes_on_by_svi(small):
     few = small.responses.take(np.arange(30))
-    assert pc.fit(pc.LCDM(small_q(), "crum"), few).estimate.method == "PSO-EM, then SVI"
+    assert pc.fit(pc.LCDM(small_q(), "crum"), few).estimate.method == "EM, then SVI"
     assert pc.fit(pc.LCDM(small_q()), few, prior=False).n_draws == 1
 
 

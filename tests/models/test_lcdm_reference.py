@@ -113,11 +113,13 @@ def test_the_swarm_passes_local_maxima():
 
 def test_the_prior_predicts_new_students_better():
     fraction = dataset("fraction")
-    train, test = pc.evaluation.split_students(fraction.responses)
-    fits = [pc.fit(pc.LCDM(fraction.qmatrix), train, "em", prior) for prior in (True, False)]
-    tables = [oracles.joint(test.to_frame(), f.item_probabilities(), f.class_probabilities()) for f in fits]
-    with_prior, without = (logsumexp(table, axis=1).sum() for table in tables)
-    assert with_prior > without + 10
+    gains = []
+    for seed in range(6):  # one split's gain has a standard deviation of about 30
+        train, test = pc.evaluation.split_students(fraction.responses, seed=seed)
+        fits = [pc.fit(pc.LCDM(fraction.qmatrix), train, "em", prior) for prior in (True, False)]
+        tables = [oracles.joint(test.to_frame(), f.item_probabilities(), f.class_probabilities()) for f in fits]
+        gains.append(np.subtract(*(logsumexp(table, axis=1).sum() for table in tables)))
+    assert np.mean(gains) > 10
 
 
 @pytest.mark.slow

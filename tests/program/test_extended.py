@@ -51,8 +51,15 @@ def test_a_factor_acts_as_the_prior_that_it_equals(few, engine, groups):
         pyro.factor("firmer", dist.Beta(5.0, 5.0).log_prob(values["attribute_probability"]))
 
     engine = pc.inference.QuasiNewton(1e-9) if engine == "quasi-newton" else engine
-    ours = pc.fit(pc.LCDM(small_q(), "dina", Independent(2)).extended(firmer), few, engine, groups=groups)
-    exact = pc.fit(pc.LCDM(small_q(), "dina", Independent(10)), few, pc.inference.EM(tolerance=1e-8), groups=groups)
+    ours = pc.fit(
+        pc.LCDM(small_q(), pc.models.DINA(strength=2), Independent(2)).extended(firmer), few, engine, groups=groups
+    )
+    exact = pc.fit(
+        pc.LCDM(small_q(), pc.models.DINA(strength=2), Independent(10)),
+        few,
+        pc.inference.EM(tolerance=1e-8),
+        groups=groups,
+    )
     np.testing.assert_allclose(ours.mastery(), exact.mastery(), atol=2e-3)
     np.testing.assert_allclose(ours.item_parameters()["se"], exact.item_parameters()["se"], rtol=0.01)
     assert ours.aic == pytest.approx(exact.aic, abs=0.5)

@@ -58,6 +58,7 @@ def test_vectorised_particles_have_the_density_and_gradient_that_engines_use(mod
         data = data.with_design(np.linspace(1, 3, 200), list("xy") * 100)
     problem = model.bind(data)
     values = {name: value.requires_grad_() for name, value in problem.sample_prior(3).items()}
+    problem.learn()
     placed = {name: value if name in problem.student_sites else value[:, None] for name, value in values.items()}
     with pyro.plate("particles", 3, dim=-2):
         trace = poutine.trace(poutine.condition(model.program, placed)).get_trace(data)

@@ -177,7 +177,7 @@ def test_a_small_network_takes_every_engine():
     model = pc.LCDM(small_q(), structure="network", hierarchy=TRIANGLE)
     data = pc.simulate(model, 200, seed=1).responses
     mode, sampled = pc.fit(model, data, PSOEM()), pc.fit(model, data)
-    assert model.plan is None and sampled.estimate.method == "PSO-EM, then SVI"
+    assert model.plan is None and sampled.estimate.method == "EM, then SVI"
     for engine in (EM(tolerance=1e-5), MAP()):
         assert pc.fit(model, data, engine).log_likelihood == pytest.approx(mode.log_likelihood, abs=0.05)
     gibbs = pc.fit(model, data, Gibbs(chains=8, warmup=100, max_sweeps=500, r_hat=1.3, ess=20))

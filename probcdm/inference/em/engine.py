@@ -123,13 +123,15 @@ class EM:
     def check(self, problem: Problem, prior: bool) -> EMStep:
         return EMStep(latent_class(problem), prior)
 
-    @torch.no_grad()
     def run(self, problem: Problem, prior: bool) -> Estimate:
-        step = self.check(problem, prior)
+        return self.ascend(self.check(problem, prior))
+
+    @torch.no_grad()
+    def ascend(self, step: EMStep) -> Estimate:
         if self.start is None:
             x = step.starts(self.starts)
         else:
-            x = step.space.point(checked_start(self.start, step.priors, problem.device, whole=True))
+            x = step.space.point(checked_start(self.start, step.priors, step.problem.device, whole=True))
         with progress_bar("EM") as bar:
             found = squarem(step, x, self.max_steps, self.tolerance, tick=bar.update)
         best = int(found.objective.argmax())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -70,9 +71,12 @@ class Gibbs:
         require_affordable(problem)
         return step
 
-    @torch.no_grad()
     def run(self, problem: Problem, prior: bool) -> Estimate:
-        step = self.check(problem, prior)
+        return self.sample(self.check(problem, prior))
+
+    @torch.no_grad()
+    def sample(self, step: EMStep, enough: Callable[[Values], bool] | None = None) -> Estimate:
+        """``enough`` judges draws (chains, n, ...) in place of R-hat and the effective sample size."""
         problem, start = step.problem, self.start or PSOEM().search(step).draws
         start = checked_start(start, step.priors, problem.device, whole=True)
         values = {name: value[-1:].expand(self.chains, *value.shape[1:]) for name, value in start.items()}
@@ -98,14 +102,15 @@ class Gibbs:
                         values = values | part.draw(values, own)
                     bar.update()
                 draws = {name: table[:, : sweeps // every] for name, table in store.items()}
-                mixing = Mixing.of(draws)
-                if mixing.passes(self.r_hat, self.ess) or sweeps >= self.max_sweeps:
+                mixing = Mixing.of({k: v for part in problem.parts for k, v in part.watched(draws).items()})
+                converged = enough(draws) if enough else mixing.passes(self.r_hat, self.ess)
+                if converged or sweeps >= self.max_sweeps:
                     break
                 goal = min(2 * goal, self.max_sweeps)
         advice = f"{mixing}. Run longer, with engine=probcdm.inference.Gibbs(max_sweeps=...), or use a simpler rule."
         return Estimate(
             {name: value.flatten(0, 1) for name, value in draws.items()},
-            mixing.passes(self.r_hat, self.ess),
+            converged,
             "Gibbs",
             chains=self.chains,
             stats={"lp": (log_likelihoods[:, : sweeps // every] + log_prior(step.priors, draws)).flatten()},

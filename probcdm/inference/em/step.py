@@ -36,7 +36,11 @@ class EMStep:
         self.space = Search(self.priors)
 
     def objective(self, values: Values, log_likelihood: Tensor) -> Tensor:
-        return log_likelihood + log_prior(self.priors, values) if self.prior else log_likelihood
+        return (
+            log_likelihood + log_prior(self.priors, values) + self.problem.tilt(values)
+            if self.prior
+            else log_likelihood
+        )
 
     def __call__(self, x: Tensor, moved: bool = False, float32: bool = False) -> tuple[Tensor, Tensor]:
         """The objective (P,) at ``x`` (P, D), and the next points."""

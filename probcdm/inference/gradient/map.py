@@ -62,7 +62,7 @@ class MAP:
 
             def objective(z: torch.Tensor) -> torch.Tensor:
                 bar.update()
-                return density.log_joint(density.space.values(z), prior)
+                return density.objective(density.space.values(z), prior)
 
             z, history, converged = lbfgs.maximise(objective, density.start(start), self.max_steps, 1e-7)
         return Estimate(

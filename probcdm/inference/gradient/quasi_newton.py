@@ -69,7 +69,7 @@ class QuasiNewton:
 
             def objective(u: Tensor) -> Tensor:
                 bar.update()
-                return density.log_joint(space.values(origin + unit * u), prior, float32=True)
+                return density.objective(space.values(origin + unit * u), prior, float32=True)
 
             tolerance = self.tolerance * space.size
             u, history, converged = lbfgs.maximise(objective, torch.zeros_like(origin), self.max_steps, tolerance)

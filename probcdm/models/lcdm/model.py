@@ -16,6 +16,7 @@ from probcdm.data import Responses, read_hierarchy, read_qmatrix
 from probcdm.data.labels import counted
 from probcdm.marginal.answers import Answers
 from probcdm.models.base import resolve
+from probcdm.models.lcdm import learning
 from probcdm.models.lcdm.design import Design, item_rules
 from probcdm.models.lcdm.items.anchors import anchor_table
 from probcdm.models.lcdm.problem import BoundDesign
@@ -39,6 +40,11 @@ class LCDMProblem(BoundDesign):
         answers = Answers(self.marginaliser, self.tables(values), particles, observed)
         with pyro.plate(STUDENTS, self.n_students, device=self.device):
             return pyro.sample(ANSWERS, answers, obs=observed)
+
+    @torch.no_grad()
+    def learn(self) -> Values:
+        self.hold(learnt := learning.learn(self))
+        return learnt
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         patterns, right = sample_sites(self.program, values)[ANSWERS]["fn"].replicate()

@@ -17,6 +17,8 @@ from probcdm.program.parts import BoundPart
 from probcdm.program.priors import copied, draw
 from probcdm.program.sites import Values
 
+MAX_SHARES = 2**20  # cohorts times patterns
+
 
 class BoundDesign(BoundModel):
     """Values have one leading dimension, of particles. The user's groups of students are cohorts here."""
@@ -27,21 +29,35 @@ class BoundDesign(BoundModel):
         self.cohort, self.cohorts = np.zeros(len(data), dtype=np.int64), pd.Index([""])
         if data.groups is not None:
             self.cohort, self.cohorts = pd.factorize(data.groups, sort=True)
+        self.n_cohorts = len(self.cohorts)
         self.weighted, weights = data.weights is not None, np.ones(len(data)) if data.weights is None else data.weights
         counted = weights[(np.diff(data.marks.indptr) > 0) & (weights > 0)]
         self.n_counted = len(counted)  # the sample size: students with an answer and a weight
         self.weights = weights / (counted.mean() if len(counted) else 1)
+        if self.listed and self.n_cohorts * len(model.patterns) > MAX_SHARES:
+            raise DataError(
+                f"{self.n_cohorts:,} groups by {len(model.patterns):,} patterns are over the limit of "
+                f"{MAX_SHARES:,} proportions. Merge groups or leave groups= out, or use structure='network'."
+            )
         self.groups, self.item_parts = zip(*model.bind_items(device), strict=True)
         self.sizes = [len(groups) for groups in self.groups]
-        roster = Roster(data.marks, self.cohort, self.weights, len(self.cohorts))
+        roster = Roster(data.marks, self.cohort, self.weights, self.n_cohorts)
         self.structure, self.marginaliser = model.bind_population(roster, device)
-        if len(self.cohorts) > 1:
-            self.structure.priors = copied(self.structure.priors, len(self.cohorts))
+        if self.n_cohorts > 1:
+            self.structure.priors = copied(self.structure.priors, self.n_cohorts)
         self.parts: list[BoundPart] = [*self.item_parts, self.structure]
-        self.priors = {name: prior for part in self.parts for name, prior in part.priors.items()}
+        self.hold({})
         if len(self.priors) < sum(len(part.priors) for part in self.parts):
             raise DataError("Two parts of the model use the same parameter name. Rename one in its priors().")
         self.extension = Extension(model.extensions, self.priors, self.groups[0].tensor(0))
+
+    def hold(self, learnt: Values) -> None:
+        for part in self.parts:
+            part.hold(learnt)
+        self.priors = {name: prior for part in self.parts for name, prior in part.priors.items()}
+
+    def tilt(self, values: Values) -> Tensor | float:
+        return sum(part.tilt(values) for part in self.parts)
 
     @property
     def cost(self) -> int:
@@ -66,31 +82,40 @@ class BoundDesign(BoundModel):
             pieces = [piece.expand(len(next(iter(values.values()))), -1) for piece in pieces]
         return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
+    def log_answers(self, values: Values) -> Tensor:
+        return log_chances(self.success(values))
+
     def tables(self, values: Values) -> Tables:
         population = self.structure.log_table(values)
-        return Tables(log_chances(self.success(values)), population if len(self.cohorts) > 1 else population[:, None])
+        return Tables(self.log_answers(values), population if self.n_cohorts > 1 else population[:, None])
 
-    def _by_part(self, counts: Tables) -> list[Tensor]:
+    def by_part(self, counts: Tables) -> list[Tensor]:
         by_rule = counts.answers.split_with_sizes(self.sizes, -1) if len(self.sizes) > 1 else [counts.answers]
-        return [*by_rule, counts.population if len(self.cohorts) > 1 else counts.population[:, 0]]
+        return [*by_rule, counts.population if self.n_cohorts > 1 else counts.population[:, 0]]
 
     @torch.no_grad()
     def expect(
         self, values: Values, float32: bool = False, weight: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         log_likelihood, counts = self.marginaliser.expect(self.tables(values), float32, weight)
-        return log_likelihood, self._by_part(counts)
+        return log_likelihood, self.by_part(counts)
 
     def impute(self, values: Values) -> tuple[Tensor, list[Tensor]]:
         log_likelihood, counts = self.marginaliser.impute(self.tables(values))
-        return log_likelihood, self._by_part(counts)
+        return log_likelihood, self.by_part(counts)
+
+    def mastery(self, values: Values, most: int) -> Tensor:
+        """For judging chains alone, so all students are taken to be from all cohorts together."""
+        some = self.marginaliser.on(Roster.alike(self.data.marks[:: -(-self.n_students // most)]))
+        tables = self.tables(values)
+        return some.posterior(tables, tables.answers.new_tensor(self.cohort_shares)).attributes()[:, 0]
 
     def sample_prior(self, n: int) -> Values:
         return draw(self.priors | self.extension.priors, (n,), {})
 
     def fitted_to(self, counts: Tables) -> Values:
         """Values that explain these counts."""
-        found = (part.fitted_to(own) for part, own in zip(self.parts, self._by_part(counts), strict=True))
+        found = (part.fitted_to(own) for part, own in zip(self.parts, self.by_part(counts), strict=True))
         return {name: value for values in found for name, value in values.items()}
 
     def _items(self) -> tuple[Tensor, Tensor]:
@@ -102,9 +127,9 @@ class BoundDesign(BoundModel):
     def _population(self, n: int, by_pattern: Tensor | None) -> Tensor:
         """These counts in every cohort; or none at all, so that a network that is not listed takes its prior's mode."""
         if by_pattern is not None:
-            return by_pattern.expand(n, len(self.cohorts), -1)
+            return by_pattern.expand(n, self.n_cohorts, -1)
         assert self.model.network is not None and self.model.families is not None
-        shape = n, len(self.cohorts), self.model.network.abilities, 2 * self.model.families.n_rows
+        shape = n, self.n_cohorts, self.model.network.abilities, 2 * self.model.families.n_rows
         return torch.zeros(shape, dtype=torch.float64, device=self.device)
 
     def starts(self, n: int) -> Values:

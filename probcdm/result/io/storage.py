@@ -26,6 +26,7 @@ from probcdm.models import Model
 from probcdm.result.io.declaration import describe, rebuild
 
 FORMAT = 2
+BY_DRAW = ("posterior", "sample_stats")  # groups whose arrays are by chain and draw
 Arrays = dict[str, dict[str, np.ndarray]]
 
 
@@ -76,6 +77,7 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
 
     estimate = fit.estimate
     tensors = {"posterior": estimate.draws, "sample_stats": estimate.stats, "spread": estimate.spread}
+    tensors["learnt"] = estimate.learnt
     arrays: Arrays = {"answers": _answers(fit.data)}
     names = {}
     for group, tables in tensors.items():
@@ -83,7 +85,7 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
         arrays[group] = {}
         for name, table in tables.items():
             table = table.to(torch.int8) if table.dtype == torch.bool else table
-            table = table if group == "spread" else table.unflatten(0, (estimate.chains, -1))
+            table = table if group not in BY_DRAW else table.unflatten(0, (estimate.chains, -1))
             arrays[group][names[group][name]] = table.cpu().numpy()
     engine = {
         name: getattr(estimate, name) for name in ("converged", "method", "chains", "history", "info", "variational")
@@ -106,7 +108,7 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
             if not own:
                 continue
             folder = file.create_group(group)
-            leading = ["chain", "draw"] if group in ("posterior", "sample_stats") else []
+            leading = ["chain", "draw"] if group in BY_DRAW else []
             for name, size in zip(leading, next(iter(own.values())).shape, strict=False):
                 folder.dimensions[name] = size
                 folder.create_variable(name, [name], data=np.arange(size))  # a scale, so outside the digest
@@ -173,9 +175,10 @@ def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
 
 
 def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
-    """It had no extensions, told a variational fit by its name, and kept settings that did nothing."""
+    """It had no extensions or learnt priors, told a variational fit by its name, and kept settings that did nothing."""
     model, engine = header["model"], header["engine"]
     model["extended"], engine["variational"] = [], engine["method"].endswith("SVI")
+    header["names"]["learnt"] = {}  # its parts state their fixed priors
     if model["options"].get("pooling"):
         del model["options"]["penalty"]
     for part in model["parts"].get("structure", []):
@@ -191,10 +194,14 @@ def read(path: str | os.PathLike[str], device: torch.device, parts: dict[str, An
     def tensors(group: str) -> dict[str, torch.Tensor]:
         own = {name: torch.as_tensor(arrays[group][key], device=device) for name, key in header["names"][group].items()}
         own = {name: table.bool() if table.dtype == torch.int8 else table for name, table in own.items()}
-        return own if group == "spread" else {name: table.flatten(0, 1) for name, table in own.items()}
+        return own if group not in BY_DRAW else {name: table.flatten(0, 1) for name, table in own.items()}
 
     estimate = Estimate(
-        tensors("posterior"), spread=tensors("spread"), stats=tensors("sample_stats"), **header["engine"]
+        tensors("posterior"),
+        spread=tensors("spread"),
+        stats=tensors("sample_stats"),
+        learnt=tensors("learnt"),
+        **header["engine"],
     )
     data = _responses(arrays["answers"], model.qmatrix.items, header["notes"])
     return Saved(model, data, estimate, header["prior"], header["seed"])

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from probcdm.marginal.protocols import log_chances
+from probcdm.models.lcdm.items import pooling
 from probcdm.models.lcdm.items.group_prior import GroupBeta, truncated_beta_move
 from probcdm.models.lcdm.items.groups import Groups, Lattice
 from probcdm.models.lcdm.items.part import EDGE, ItemPart
@@ -90,7 +91,14 @@ class LinearPart(ItemPart):
     """Coefficients of effects under a link; the M-step is a constrained Fisher-scoring step."""
 
     def __init__(
-        self, site: str, groups: Groups, link: str, order: int | None, monotone: bool, pseudo_counts: Tensor
+        self,
+        site: str,
+        groups: Groups,
+        link: str,
+        order: int | None,
+        monotone: bool,
+        pseudo_counts: Tensor,
+        learns: bool,
     ) -> None:
         self.site, self.groups, self.link, self.monotone = site, groups, LINKS[link], monotone
         kinds = {lattice: self._describe(lattice, order) for lattice in set(groups.lattices)}
@@ -98,11 +106,29 @@ class LinearPart(ItemPart):
         self.limits = [(kinds[lattice][1], kinds[lattice][2]) for lattice in groups.lattices]
         self.widths = np.array([design.shape[1] for design in self.designs])
         # The prior is worth the same for each coefficient, however many groups share it.
-        self.pseudo_counts = pseudo_counts * groups.tensor(np.repeat(self.widths / groups.sizes, groups.sizes))
-        trace = TRACE * self.pseudo_counts.clamp(min=0.1)
-        self.added = {False: trace, True: trace + self.pseudo_counts}
-        support = Polytope(self.limits, groups.device, probabilities=self.exact)
-        self.priors = {site: GroupBeta(self.pseudo_counts, self._probability, support, groups.item)}
+        self.worth, self.learns = groups.tensor(np.repeat(self.widths / groups.sizes, groups.sizes)), learns
+        self.support = Polytope(self.limits, groups.device, probabilities=self.exact)
+        self.trace = TRACE * (pseudo_counts * self.worth).clamp(min=0.1)
+        self._set_prior(pseudo_counts, tilted=False)
+
+    def _set_prior(self, pseudo_counts: Tensor, tilted: bool) -> None:
+        at_mode = pseudo_counts * self.worth
+        self.tilted, self.pseudo_counts = tilted, at_mode - float(tilted)
+        self.added = {False: self.trace, True: self.trace + at_mode}
+        self.priors = {self.site: GroupBeta(self.pseudo_counts, self._probability, self.support, self.groups.item)}
+
+    def learn(self, counts: Tensor, learnt: Values) -> Values:
+        name = f"{self.site}_pooled"
+        found = {name: pooling.learn(counts, self.groups.share, learnt.get(name))}
+        self.hold(found)
+        return found
+
+    def hold(self, learnt: Values) -> None:
+        if (pooled := learnt.get(f"{self.site}_pooled")) is not None:
+            self._set_prior(pooling.pseudo_counts(pooled, self.groups.share), tilted=self.exact)
+
+    def tilt(self, values: Values) -> Tensor | float:
+        return self.log_table(values).sum((1, 2)) if self.tilted else 0.0
 
     def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
         design = effects(lattice, order)[1]
@@ -173,8 +199,8 @@ class SaturatedPart(LinearPart):
 
     exact = conjugate = True
 
-    def __init__(self, site: str, groups: Groups, monotone: bool, pseudo_counts: Tensor) -> None:
-        super().__init__(site, groups, "identity", None, monotone, pseudo_counts)
+    def __init__(self, site: str, groups: Groups, monotone: bool, pseudo_counts: Tensor, learns: bool) -> None:
+        super().__init__(site, groups, "identity", None, monotone, pseudo_counts, learns)
 
     def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
         design = np.eye(len(lattice))

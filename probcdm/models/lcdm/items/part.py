@@ -15,6 +15,12 @@ EDGE = 1e-10  # estimated probabilities keep this far from 0 and 1
 class ItemPart(BoundPart):
     """Its table (P, 2, G) is of a right and a wrong answer in each group."""
 
+    learns = False  # its prior, from the answers
+
+    def learn(self, counts: Tensor, learnt: Values) -> Values:
+        """Hold and give a prior that suits these counts, starting from any learnt before."""
+        raise NotImplementedError
+
     def probabilities(self, values: Values) -> Tensor:
         """(P, G) each group's chance of a right answer."""
         raise NotImplementedError

@@ -16,7 +16,9 @@ from probcdm.models.lcdm.items.groups import Groups, Lattice
 from probcdm.models.lcdm.items.linear import LINKS, LinearPart, SaturatedPart, effects
 from probcdm.models.lcdm.items.part import DeclaredItems, ItemPart
 from probcdm.program.sites import Values
-from probcdm.settings import COUNT, NOT_NEGATIVE, PROBABILITY, check
+from probcdm.settings import COUNT, NOT_NEGATIVE, PROBABILITY, changed, check
+
+STRENGTH, LOW, HIGH = 2.0, 0.2, 0.8  # of a prior that is not learnt
 
 
 class Rule:
@@ -93,36 +95,39 @@ def linear_terms(p: Tensor, lattice: Lattice, attributes: Sequence[str], link: s
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltInRule(Rule):
-    """A rule with the weak Beta prior on each group's success probability.
+    """A rule with a Beta prior on each group's success probability. By default it is learnt from all the items.
+
+    Giving any of these settings fixes the prior instead.
 
     Parameters
     ----------
-    strength : float
-        How many students the prior is worth for each coefficient.
-    low, high : float
-        The success rates of those students with none and with all of the item's attributes.
+    strength : float, optional
+        How many students the prior is worth for each coefficient; 2 if only the others are given.
+    low, high : float, optional
+        The success rates of those students with none and with all of the item's attributes; 0.2 and 0.8 likewise.
     """
 
-    strength: float = 2.0
-    low: float = 0.2
-    high: float = 0.8
+    strength: float | None = None
+    low: float | None = None
+    high: float | None = None
     short: ClassVar[str]
 
     def __post_init__(self) -> None:
         check(self, strength=NOT_NEGATIVE, low=PROBABILITY, high=PROBABILITY)
-        if self.low > self.high:
-            raise DataError(f"A rule's low, {self.low}, must not exceed its high, {self.high}.")
+        if (self.low or LOW) > (self.high or HIGH):
+            raise DataError(f"A rule's low, {self.low or LOW}, must not exceed its high, {self.high or HIGH}.")
 
     @property
     def name(self) -> str:
         return self.short
 
     def bind(self, groups: Groups, monotone: bool, site: str) -> ItemPart:
-        rate = self.low + (self.high - self.low) * groups.share
-        pseudo_counts = self.strength * torch.stack([rate, 1 - rate])
+        low, high, learns = self.low or LOW, self.high or HIGH, not changed(self, "strength", "low", "high")
+        rate = low + (high - low) * groups.share
+        pseudo_counts = (STRENGTH if self.strength is None else self.strength) * torch.stack([rate, 1 - rate])
         if self.order is None:
-            return SaturatedPart(f"{site}_success", groups, monotone, pseudo_counts)
-        return LinearPart(f"{site}_effects", groups, self.link, self.order, monotone, pseudo_counts)
+            return SaturatedPart(f"{site}_success", groups, monotone, pseudo_counts, learns)
+        return LinearPart(f"{site}_effects", groups, self.link, self.order, monotone, pseudo_counts, learns)
 
     def terms(self, p: Tensor, lattice: Lattice, attributes: Sequence[str], scale: str | None) -> tuple[str, Values]:
         link = scale or self.link

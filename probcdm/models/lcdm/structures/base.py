@@ -45,6 +45,14 @@ class PopulationPart(BoundPart):
 
     structural = True
 
+    def centre(self) -> CentrePart | None:
+        """The simpler structure toward which its prior is learnt, if it is."""
+        return None
+
+
+class CentrePart(PopulationPart):
+    start: Values
+
 
 def log_of(p: Tensor) -> Tensor:
     return p.clamp(min=1e-300).log()

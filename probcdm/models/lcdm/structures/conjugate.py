@@ -9,10 +9,13 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from probcdm.models.lcdm.structures.base import BuiltInStructure, PatternSpace, PopulationPart, log_of
+from probcdm.models.lcdm.structures.base import BuiltInStructure, CentrePart, PatternSpace, PopulationPart, log_of
+from probcdm.models.lcdm.structures.scored import Centre
 from probcdm.program.parts import TRACE
 from probcdm.program.sites import Values
 from probcdm.settings import NOT_NEGATIVE, check
+
+RARE = 0.02  # share of the population
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,12 @@ class Saturated(BuiltInStructure):
 
     Parameters
     ----------
-    strength : float
-        How many students the Dirichlet prior is worth in all, beyond a flat density.
+    strength : float, optional
+        By default the Dirichlet prior is learnt, around a higher-order structure. This fixes it instead: it is
+        worth so many students in all, beyond a flat density.
     """
 
-    strength: float = 2.0
+    strength: float | None = None
     short = "saturated"
 
     def __post_init__(self) -> None:
@@ -38,13 +42,34 @@ class Saturated(BuiltInStructure):
 class _SaturatedPart(PopulationPart):
     exact = conjugate = True
 
-    def __init__(self, space: PatternSpace, strength: float) -> None:
+    def __init__(self, space: PatternSpace, strength: float | None) -> None:
         sizes = np.bincount(space.classes)
-        self.merged = len(sizes) < len(space.classes)
+        self.space, self.merged, self.learns = space, len(sizes) < len(space.classes), strength is None
         self.classes = torch.as_tensor(space.classes, device=space.device)
         self.sizes = space.tensor(sizes[space.classes])
-        self.pseudo_counts = strength / len(sizes)
-        self.priors = {"class_probabilities": dist.Dirichlet(space.tensor(np.full(len(sizes), 1 + self.pseudo_counts)))}
+        self.concentration = space.tensor(np.full(len(sizes), 1 + (2.0 if strength is None else strength) / len(sizes)))
+        self.tilted, self.pseudo_counts = False, self.concentration - 1
+        self.priors = {"class_probabilities": dist.Dirichlet(self.concentration)}
+
+    def centre(self) -> CentrePart | None:
+        return Centre(self.space) if self.learns else None
+
+    def hold(self, learnt: Values) -> None:
+        if (concentration := learnt.get("class_concentration")) is not None:
+            self.tilted = True
+            self.pseudo_counts = self.concentration = concentration.squeeze(0)
+            self.priors = {
+                "class_probabilities": dist.Dirichlet(self.concentration).to_event(int(len(concentration) > 1))
+            }
+
+    def tilt(self, values: Values) -> Tensor | float:
+        return log_of(values["class_probabilities"]).flatten(1).sum(1) if self.tilted else 0.0
+
+    def watched(self, draws: Values) -> Values:
+        """A rare class mixes slowly and matters little, so those count as one."""
+        shares = draws["class_probabilities"].flatten(2)
+        common = shares.mean((0, 1)) > RARE
+        return {"common": shares[..., common]} | ({} if common.all() else {"rare": shares[..., ~common].sum(-1)})
 
     def log_table(self, values: Values) -> Tensor:
         shares = values["class_probabilities"]
@@ -60,7 +85,7 @@ class _SaturatedPart(PopulationPart):
         return {"class_probabilities": counts / counts.sum(-1, keepdim=True)}
 
     def draw(self, values: Values, counts: Tensor) -> Values:
-        return {"class_probabilities": dist.Dirichlet(self.pooled(values, counts) + (1 + self.pseudo_counts)).sample()}
+        return {"class_probabilities": dist.Dirichlet(self.pooled(values, counts) + self.concentration).sample()}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from probcdm.marginal.families import Families
 from probcdm.marginal.patterns import distinct_rows
-from probcdm.models.lcdm.structures.base import BuiltInStructure, PatternSpace, PopulationPart
+from probcdm.models.lcdm.structures.base import BuiltInStructure, CentrePart, PatternSpace, PopulationPart
 from probcdm.models.lcdm.structures.graphical import with_ability
 from probcdm.models.lcdm.structures.logistic import Coefficients, LogisticTables
 from probcdm.numerics.newton import newton_step
@@ -144,3 +144,24 @@ class _HigherOrderPart(_ScoredPart):
         (lacking, having), (missed, mastered) = tables.exp().chunk(2, -1), self.outcomes.chunk(2, -1)
         features = (1, self.logistic.ability[:, None])
         return torch.cat([mastered * (given @ (f * lacking)) - missed * (given @ (f * having)) for f in features], -1)
+
+
+class Centre(_HigherOrderPart, CentrePart):
+    """A higher-order structure whose intercepts, and whose slopes, are normal about a mean that is learnt too."""
+
+    MEANS, SPREADS, OWN = (0.0, 1.6), (1.5, 0.9), (1.3, 0.5)  # of the two means; and of each attribute about them
+
+    def __init__(self, space: PatternSpace) -> None:
+        super().__init__(space, HigherOrder(nodes=17))
+        self.start = {
+            name: space.tensor(np.full((1, len(space.ancestors)), mean))
+            for name, mean in zip(self.priors, self.MEANS, strict=True)
+        }
+
+    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
+        priors = {}
+        for name, mean, spread, own in zip(self.priors, self.MEANS, self.SPREADS, self.OWN, strict=True):
+            (x,), worth = values[name], (own / spread) ** 2
+            priors[name] = dist.Normal(((x.sum() + worth * mean) / (len(x) + worth)).expand_as(x), own)
+        _ScoredPart.__init__(self, Coefficients(**priors), torch.zeros_like(self.pull))
+        return super().maximise(values, counts, prior)
