@@ -24,6 +24,7 @@ from probcdm.models.base import BoundModel
 from probcdm.program.sites import Values
 from probcdm.result.guidance import weakest_prerequisites
 from probcdm.result.io import arviz, storage
+from probcdm.result.laplace import Laplace
 from probcdm.runtime import cached
 
 
@@ -81,9 +82,17 @@ class Fit:
         """What :meth:`posterior_draws` are: "none" if exact, "variational", "Laplace" or "point estimate"."""
         return "variational" if self.estimate.variational else "point estimate" if self.n_draws == 1 else "none"
 
+    @cached
+    def laplace(self) -> Laplace | None:
+        """Any approximation from which :meth:`posterior_draws` takes the sites that the fit holds as one value."""
+        return None
+
     def _pool(self, n: int) -> Values:
         """The draws to take ``n`` from."""
-        return self.estimate.draws
+        if self.laplace is None:
+            return self.estimate.draws
+        held = {name: value.expand(n, *value.shape[1:]) for name, value in self.estimate.draws.items()}
+        return held | self.laplace.sample(n)
 
     def posterior_draws(self, n: int) -> Iterator[Values]:
         """``n`` single draws (1, ...) from the posterior or its approximation, by torch's generator."""
@@ -108,8 +117,13 @@ class Fit:
         raise NotImplementedError
 
     def log_likelihoods(self, draws: Values) -> np.ndarray:
-        """(draws, students): of each student's answers at each of these draws."""
+        """(draws, students): marginal over each student's own state, and unweighted. Or a DataError says why not."""
         raise NotImplementedError
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(students,) by which the fit multiplies their log-likelihoods."""
+        return np.ones(len(self.data))
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         """Quantities derived from draws, and the names and labels of each site's leading dimensions."""
@@ -300,9 +314,14 @@ class Fit:
         predictive : bool
             Add draws from the prior, and prior and posterior predictive answers.
         draws : int, optional
-            How many to keep: by default all of a sampler's, 1,000 of an approximation, or 200 with
-            ``predictive``, and fewer where those would be very large. An LCDM's point estimate gives its
-            Laplace approximation, which the attribute "approximation" says.
+            How many to keep: by default all of a sampler's, 1,000 of an approximation (400 if students have
+            parameters of their own), or 200 with ``predictive``, and fewer where those would be very large. An
+            LCDM's point estimate gives its Laplace approximation, which the attribute "approximation" says.
+
+        Notes
+        -----
+        The group ``log_likelihood`` holds each student's marginal log-likelihood times their weight. Where
+        ``arviz.loo`` would mislead, the attribute "loo_caution" says why.
         """
         return arviz.to_arviz(self, predictive, draws)
 

@@ -28,6 +28,7 @@ from probcdm.program.unconstrained import Unconstrained
 from probcdm.result import guidance, information, posteriors
 from probcdm.result.base import Fit
 from probcdm.result.item_table import free_terms, item_table
+from probcdm.result.laplace import Laplace
 from probcdm.result.site_labels import lcdm_labels
 from probcdm.runtime import cached, isolated
 
@@ -114,11 +115,13 @@ class LCDMFit(Fit):
             return "Laplace"
         return super().approximation
 
-    def _pool(self, n: int) -> Values:
+    @cached
+    def laplace(self) -> Laplace | None:
         if self.approximation != "Laplace":
-            return self.estimate.draws
-        density = Density(self.problem)
-        return density.space.values(density.laplace(self.estimate.draws).sample(n))
+            return None
+        with isolated(0, self.device), torch.no_grad():
+            density = Density(self.problem)
+            return Laplace(density.space, density.laplace(self.estimate.draws))
 
     def values_for(self, problem: BoundModel) -> Values:
         if not pd.Index(sorted({""} if problem.data.groups is None else set(problem.data.groups))).equals(
@@ -310,6 +313,10 @@ class LCDMFit(Fit):
 
     def log_likelihoods(self, draws: Values) -> np.ndarray:
         return self.problem.marginaliser.log_likelihoods(self.problem.tables(draws)).cpu().numpy()
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.problem.weights
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         problem, labels = self.problem, lcdm_labels(self.problem)

@@ -14,13 +14,17 @@ from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
 from probcdm.errors import DataError
 from probcdm.inference import Unsuited
+from probcdm.inference.density import MAX_DENSE
 from probcdm.inference.per_student.students import score_students
 from probcdm.models.base import BoundModel
 from probcdm.models.hiercdf.equations import PaperFormulas
 from probcdm.models.hiercdf.formulas import Formulas
 from probcdm.models.hiercdf.model import ContinuousProblem
 from probcdm.program.sites import Values
+from probcdm.program.unconstrained import Unconstrained
 from probcdm.result.base import Fit
+from probcdm.result.integration import Integral, accurate_integral
+from probcdm.result.laplace import Laplace, MarginalLaplace
 from probcdm.runtime import cached, isolated
 
 DRAWS = 32  # of a student's normals, for a mean
@@ -172,12 +176,38 @@ class StudentFit(Fit):
         table = pd.concat(tables).sort_values("item", kind="stable", ignore_index=True)
         return table.assign(item=q.items[table["item"]])
 
+    def _shared_sites(self, draws: Values, d: int) -> Values:
+        return {name: value[d] for name, value in draws.items() if name not in self.formulas.student_priors}
+
+    @cached
+    def _marginal(self) -> tuple[Integral, Laplace | None]:
+        """The integral over students' own sites; and for a fit by SVI, the approximation that draws the rest."""
+        problem, draws = self.problem, self.estimate.draws
+        if self.estimate.spread and Unconstrained(self.formulas.priors | problem.extension.priors).size > MAX_DENSE:
+            raise DataError(f"Students share over {MAX_DENSE:,} parameters, too many to draw. Score held-out answers.")
+        with isolated(0, self.device), torch.no_grad():
+            first = accurate_integral(problem, self._shared_sites(draws, -1))
+            if not self.estimate.spread:
+                return first, None
+            laplace = MarginalLaplace(first, draws)
+            # A draw may lean on dimensions that the estimate had shrunk away, and so need more points.
+            second = accurate_integral(problem, self._shared_sites(laplace.sample(1), 0))
+            return (second, MarginalLaplace(second, draws)) if second.points > first.points else (first, laplace)
+
+    @cached
+    def laplace(self) -> Laplace | None:
+        try:
+            return self._marginal[1] if self.estimate.spread else None
+        except DataError:
+            return None
+
     def log_likelihoods(self, draws: Values) -> np.ndarray:
-        singles = (
-            dict(zip(draws, own, strict=True)) for own in zip(*(v.split(1) for v in draws.values()), strict=True)
-        )
-        with isolated(0, self.device):
-            return torch.stack([self.problem.log_likelihoods(one) for one in singles]).cpu().numpy()
+        integral = self._marginal[0]
+        singles = [self._shared_sites(draws, d) for d in range(len(next(iter(draws.values()))))]
+        with isolated(0, self.device), torch.no_grad():
+            # Draws meet the same points, so a few of them show the error that all share.
+            error = torch.stack([integral.error(one) for one in singles[:: -(-len(singles) // 4)]]).mean(0)
+            return torch.stack([integral(one) - error for one in singles]).cpu().numpy()
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         labels, students = self.formulas.labels(self.model.qmatrix), {"student": self.data.students}

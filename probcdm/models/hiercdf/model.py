@@ -46,11 +46,11 @@ class ContinuousProblem(BoundFormulas):
     def program(self, table: bool = False) -> Tensor:
         return self.batch(torch.arange(self.n_students, device=self.device))
 
-    def log_likelihoods(self, values: Values) -> Tensor:
-        """(students,) of their answers, at one draw (1, ...)."""
-        sites = (sample_sites(self.batch, own, students)[ANSWERS] for students, own in self.runs(values))
-        each = torch.cat([site["fn"].base_dist.log_prob(site["value"]) for site in sites]).double()
-        return each.new_zeros(self.n_students).index_add_(0, torch.repeat_interleave(self.offsets.diff()), each)
+    def log_chances(self, values: Values, n: int) -> Tensor:
+        """(n, 2, items) of a right and a wrong answer to every item, by ``n`` students with these values."""
+        student, item = (torch.arange(size, device=self.device) for size in (n, len(self.data.items)))
+        logits = self.logits(values, student.repeat_interleave(len(item)), item.repeat(n)).view(n, 1, -1)
+        return dist.Bernoulli(logits=logits).log_prob(logits.new_tensor([[1], [0]]))
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
         right, states, place = [], [], self.formulas.place

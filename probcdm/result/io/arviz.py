@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -10,15 +11,18 @@ import torch
 
 from probcdm._version import __version__
 from probcdm.data import Responses
-from probcdm.errors import DataError
+from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import Estimate
 from probcdm.models.base import BoundModel
 from probcdm.program.sites import Values
+from probcdm.result.laplace import Laplace
 from probcdm.runtime import isolated
 
 MAX_CELLS = 2**28  # of any one group
 DEFAULT_CELLS = 2**26  # the default number of draws keeps within this
 PREDICTIVE_DRAWS = 200
+TOTAL = "jittered_total"
+CAUTION = "loo_caution"  # the attribute that says why ArviZ's loo would fail or mislead
 
 
 class Fit(Protocol):
@@ -36,6 +40,12 @@ class Fit(Protocol):
     @property
     def approximation(self) -> str: ...
 
+    @property
+    def laplace(self) -> Laplace | None: ...
+
+    @property
+    def weights(self) -> np.ndarray: ...
+
     def posterior_draws(self, n: int) -> Iterator[Values]: ...
 
     def log_likelihoods(self, draws: Values) -> np.ndarray: ...
@@ -52,7 +62,8 @@ def _draws(fit: Fit, wanted: int | None) -> tuple[Values, Values, int]:
     """Draws, their sampler statistics, and the number of chains that they form."""
     estimate = fit.estimate
     each = len(fit.data) + sum(value[0].numel() for value in estimate.draws.values())
-    n = wanted or max(4, min(fit.n_draws if fit.n_draws > 1 else 1000, DEFAULT_CELLS // each))
+    usual = fit.n_draws if fit.n_draws > 1 else 400 if estimate.spread else 1000
+    n = wanted or max(4, min(usual, DEFAULT_CELLS // each))
     if n * each > MAX_CELLS:
         raise DataError(f"{n:,} draws of this fit are too large to hold. Pass draws={max(MAX_CELLS // each, 1)}.")
     if (
@@ -69,11 +80,45 @@ def _draws(fit: Fit, wanted: int | None) -> tuple[Values, Values, int]:
     return draws, stats, 4 if independent and len(next(iter(draws.values()))) % 4 == 0 else estimate.chains
 
 
+def _strays(fit: Fit, table: np.ndarray) -> bool:
+    """Whether log-likelihoods (draws, students) from a Laplace approximation belie it, at a cost to elpd.
+
+    If the posterior is normal, elpd lies below the peak's log-likelihood by the effective number of parameters, which
+    is the sum of the variances of students' linearised log-likelihoods. A further quarter of that is let pass.
+    """
+    if fit.laplace is None or len(table) < 16:
+        return False
+    near = fit.log_likelihoods(fit.laplace.shrunk(32, 0.01))
+    peak, effective = near.mean(0) @ fit.weights, near.var(0, ddof=1) @ fit.weights / 0.01**2
+    elpd = (table.mean(0) - table.var(0) / 2) @ fit.weights  # to second order
+    noise = (table @ fit.weights).std() / len(table) ** 0.5
+    return not peak - elpd < 1.25 * effective + 2 + 3 * noise
+
+
+def _pointwise(fit: Fit, draws: Values, counted: np.ndarray) -> tuple[np.ndarray | None, str]:
+    """Any weighted marginal log-likelihoods (draws, counted students), and any reason not to use them in loo."""
+    try:
+        table, caution = fit.log_likelihoods(draws), ""
+    except DataError as reason:
+        return None, str(reason)
+    if fit.approximation == "point estimate":
+        caution = "A point estimate has no draws to leave students out of."
+    elif _strays(fit, table):
+        caution = "The posterior is far from normal, so elpd_loo from these draws is too low. Fit by Gibbs or NUTS."
+        warnings.warn(caution, ConvergenceWarning, stacklevel=4)
+    table *= fit.weights
+    return table if counted.all() else table[:, counted], caution
+
+
 def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
     import arviz
     import xarray as xr
 
-    data, students = fit.data, {"student": np.asarray(fit.data.students)}
+    # The observations are the students who count in the likelihood.
+    answered = np.diff(fit.data.marks.indptr)
+    counted = (answered > 0) & (fit.weights > 0)
+    data = fit.data if counted.all() else fit.data.take(np.flatnonzero(counted))
+    students, kept = {"student": np.asarray(data.students)}, np.repeat(counted, answered)
     attributes = {
         "inference_library": "probcdm",
         "inference_library_version": __version__,
@@ -109,15 +154,27 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
         table[student, item] = right
         return table
 
+    def total(right: np.ndarray) -> np.ndarray:
+        """Each student's score, plus uniform noise: only a continuous quantity has a uniform PIT."""
+        noise = torch.rand(len(data), device=fit.device).cpu().numpy() - 0.5
+        return np.bincount(student, right, len(data)) + noise
+
     def replicated(draws: Values, chains: int) -> Any:
-        n = len(next(iter(draws.values())))
-        singles = ({name: value[d : d + 1] for name, value in draws.items()} for d in range(n))
-        answers = np.stack([laid_out(fit.problem.simulate(one)[0]) for one in singles])
-        return group({"answers": answers}, chains, {"answers": layout})
+        answers, totals = [], []
+        for d in range(len(next(iter(draws.values())))):
+            one = {name: value[d : d + 1] for name, value in draws.items()}
+            right = fit.problem.simulate(one)[0][kept]
+            answers.append(laid_out(right))
+            if afresh := fit.problem.sample_students(one):  # a student who is left out has no fitted parameters
+                right = fit.problem.simulate(one | afresh)[0][kept]
+            totals.append(total(right))
+        tables = {"answers": np.stack(answers), TOTAL: np.stack(totals)}
+        return group(tables, chains, {"answers": layout, TOTAL: students})
 
     observed = xr.Dataset({"answers": (list(layout), laid_out(score))}, layout)
     if not wide:
-        names = {"student": data.students[student], "item": data.items[item]}
+        who = "answered_by" if predictive else "student"  # totals make "student" a dimension
+        names = {who: data.students[student], "item": data.items[item]}
         observed = observed.assign_coords({name: ("answer", np.asarray(x)) for name, x in names.items()})
     if predictive:
         wanted = wanted or min(PREDICTIVE_DRAWS, max(4, DEFAULT_CELLS // observed["answers"].size))
@@ -125,15 +182,16 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
             raise DataError(f"{wanted:,} replicates of the answers are too large to hold. Pass fewer draws.")
     with isolated(fit.seed or 0, fit.device), torch.no_grad():
         draws, stats, chains = _draws(fit, wanted)
-        groups = {
-            "posterior": parameters(draws, chains),
-            "log_likelihood": group({"answers": fit.log_likelihoods(draws)}, chains, {"answers": students}),
-            "observed_data": observed,
-        }
+        pointwise, caution = _pointwise(fit, draws, counted)
+        attributes |= {CAUTION: caution} if caution else {}
+        groups = {"posterior": parameters(draws, chains), "observed_data": observed}
+        if pointwise is not None:
+            groups["log_likelihood"] = group({"answers": pointwise}, chains, {"answers": students})
         if stats:
             groups["sample_stats"] = group(stats, chains, {})
         if predictive:
             groups["posterior_predictive"] = replicated(draws, chains)
+            observed[TOTAL] = xr.DataArray(total(score), students)
         if predictive and not fit.problem.extension.factors:  # a factor is part of the prior, but cannot be drawn from
             prior = fit.problem.sample_prior(wanted or PREDICTIVE_DRAWS)
             groups |= {"prior": parameters(prior, 1), "prior_predictive": replicated(prior, 1)}
