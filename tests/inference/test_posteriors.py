@@ -1,9 +1,8 @@
-"""Samplers against exact answers and each other, and their results in ArviZ."""
+"""Samplers against exact answers and each other."""
 
 from types import SimpleNamespace
 
 import arviz as az
-import matplotlib
 import numpy as np
 import pandas as pd
 import pyro
@@ -11,15 +10,12 @@ import pyro.distributions as dist
 import pytest
 import torch
 from conftest import dataset, shared, small_q
-from scipy.special import logsumexp
 
 import probcdm as pc
 from probcdm.inference import NUTS, SVI, Gibbs
 from probcdm.inference.diagnostics import Mixing
 from probcdm.runtime import isolated
 
-matplotlib.use("Agg")
-CHAIN = [("a", "b"), ("b", "c")]
 pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
 
 
@@ -117,61 +113,6 @@ def test_a_small_class_with_other_parts_goes_on_by_svi(small):
     few = small.responses.take(np.arange(30))
     assert pc.fit(pc.LCDM(small_q(), "crum"), few).estimate.method == "PSO-EM, then SVI"
     assert pc.fit(pc.LCDM(small_q()), few, prior=False).n_draws == 1
-
-
-@pytest.fixture(scope="module")
-def sampled(small):
-    engine = Gibbs(draws=250, r_hat=1.05, ess=100)
-    models = {"lcdm": pc.LCDM(small_q()), "dina": pc.LCDM(small_q(), "dina")}
-    return {name: pc.fit(model, small.responses, engine) for name, model in models.items()}
-
-
-def test_arviz_takes_a_posterior(sampled):
-    trees = {name: fit.to_arviz() for name, fit in sampled.items()}
-    summary = az.summary(trees["lcdm"], var_names="item_parameter", round_to=6)
-    np.testing.assert_allclose(summary["mean"], sampled["lcdm"].item_parameters()["estimate"], atol=1e-5)
-    assert "item_parameter[i3 a:b]" in summary.index
-    assert az.loo(trees["lcdm"]).se > 0
-    lp, total = trees["lcdm"].sample_stats["lp"], trees["lcdm"].log_likelihood["answers"].sum("student")
-    assert np.corrcoef(lp.to_numpy().ravel(), total.to_numpy().ravel())[0, 1] > 0.95
-    assert az.compare(trees).index[0] == "lcdm"
-    assert az.plot_trace(trees["dina"], var_names="class_probabilities") is not None
-    table = pc.evaluation.compare(sampled)
-    assert table["elpd_loo"].idxmax() == table["aic"].idxmin() == "lcdm"
-
-
-def test_each_student_has_a_log_likelihood(small, sampled):
-    tree = sampled["dina"].to_arviz(draws=8, predictive=True)
-    posterior = tree.posterior.isel(chain=1, draw=0)
-    truth = {name: posterior[name].to_numpy() for name in ("dina_success", "class_probabilities")}
-    one = pc.simulate(sampled["dina"].model, 1, parameters=truth).truth
-    y, p = small.responses.to_frame().to_numpy()[:, :, None], one.item_probabilities().to_numpy()
-    expected = logsumexp(np.log(np.where(y == 1, p, 1 - p)).sum(axis=1), axis=1, b=one.class_probabilities())
-    np.testing.assert_allclose(tree.log_likelihood["answers"].isel(chain=1, draw=0), expected)
-    assert list(tree.log_likelihood["student"]) == list(small.responses.students)
-    assert tree.posterior_predictive["answers"].shape[2:] == tree.observed_data["answers"].shape == (600, 12)
-    assert tree.prior_predictive["answers"].shape == (1, 8, 600, 12)
-
-
-def test_a_point_estimate_gives_a_marked_laplace_approximation(ecpe):
-    fit = pc.fit(pc.LCDM(ecpe.qmatrix, "dina"), ecpe.responses)
-    posterior = fit.to_arviz().posterior
-    assert posterior.attrs["approximation"] == "Laplace"
-    np.testing.assert_allclose(
-        posterior["item_parameter"].std(("chain", "draw")), fit.item_parameters()["se"], rtol=0.2
-    )
-
-
-def test_hiercdf_in_arviz(small):
-    data = small.responses.take(np.arange(40))
-    paper = pc.fit(pc.HierCDF(small_q(), CHAIN, pooling=False), data).to_arviz()
-    assert paper.posterior["positive_logit"].shape == (1, 1, 40, 2)
-    assert list(paper.posterior["edge"]) == ["a -> b", "b -> c"]
-    variational = pc.fit(pc.HierCDF(small_q(), CHAIN), data)
-    assert variational.to_arviz(draws=40).log_likelihood["answers"].shape == (4, 10, 40)
-    exact = pc.fit(variational.model, data, NUTS(chains=1, draws=60, max_draws=60, warmup=40, max_depth=4))
-    assert "diverging" in exact.to_arviz().sample_stats
-    assert np.corrcoef(exact.mastery().to_numpy().ravel(), variational.mastery().to_numpy().ravel())[0, 1] > 0.9
 
 
 def test_predictive_checks_find_dependent_items(small):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 from probcdm import fitting
 from probcdm.data import Responses, read_hierarchy, read_responses
 from probcdm.data.labels import positions
-from probcdm.errors import DataError
+from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.evaluation.scores.agreement import doa
 from probcdm.evaluation.scores.ordering import passing_ratio, spearman
 from probcdm.evaluation.scores.prediction import SCORES, log_loss
@@ -20,6 +21,10 @@ from probcdm.evaluation.scores.splits import answer_places
 from probcdm.models import Baseline, Model
 from probcdm.parallel import each
 from probcdm.result import Fit, LCDMFit
+from probcdm.result.io.arviz import CAUTION
+
+MAX_LOO_STUDENTS = 10_000  # of a fit whose draws have yet to be made
+MAX_UNSTABLE = 0.05  # the share of students whose Pareto k may exceed 0.7
 
 
 def _shares_right(data: Responses, needs: np.ndarray | None = None) -> np.ndarray:
@@ -105,6 +110,27 @@ def same_answers(a: Responses, b: Responses) -> bool:
     return (a.marks != b.marks[rows][:, columns]).nnz == 0
 
 
+def _leave_one_out(fit: Fit, first: Fit) -> dict[str, Any]:
+    """ArviZ's elpd_loo and its se, where they are sound; and a note of any doubt."""
+    if not np.allclose(first.weights, fit.weights[positions(first.data.students, fit.data.students)]):
+        return {"note": "Its weights differ from the first fit's, so only log_loss can be compared."}
+    if fit.n_draws == 1 and len(fit.data) > MAX_LOO_STUDENTS:
+        return {"note": "With this many students elpd_loo is slow. Ask for it with arviz.loo(fit.to_arviz())."}
+    import arviz
+
+    with warnings.catch_warnings():  # the note says it
+        warnings.filterwarnings("ignore", "The posterior is far from normal", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "Estimated shape parameter")
+        tree = fit.to_arviz()
+        if CAUTION in tree.attrs:
+            return {"note": tree.attrs[CAUTION]}
+        loo = arviz.loo(tree, pointwise=True, reff=None if fit.approximation == "none" else 1.0)
+    row: dict[str, Any] = {"elpd_loo": float(loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo), "se": float(loo.se)}
+    unstable = ~(np.asarray(loo.pareto_k) <= 0.7)
+    note = {"note": f"Pareto k exceeds 0.7 for {unstable.sum()} of {unstable.size} students."} if unstable.any() else {}
+    return note if unstable.mean() > MAX_UNSTABLE else row | note
+
+
 def compare(fits: Mapping[str, Fit] | Sequence[Fit], test: Any = None) -> pd.DataFrame:
     """One table of fits to the same answers, with each criterion that applies.
 
@@ -117,28 +143,23 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], test: Any = None) -> pd.Dat
     Returns
     -------
     pandas.DataFrame
-        For an LCDM, the maximum log-likelihood, parameters, aic and bic; for an unweighted LCDM with
-        posterior draws, also elpd_loo (higher is better) and its se, leaving out one student at a time; for
-        every fit, the held-out log_loss.
+        For an LCDM, the maximum log-likelihood, parameters, aic and bic. For every fit, the held-out log_loss, and
+        elpd_loo (higher is better) with its se, from leaving out one student at a time. Where elpd_loo is
+        missing or in doubt, the column note says why.
     """
     named = dict(fits) if isinstance(fits, Mapping) else {f"{n}: {fit.model!r}": fit for n, fit in enumerate(fits, 1)}
     rows: dict[str, dict[str, Any]] = {}
     for name, fit in named.items():
-        if not same_answers(fit.data, next(iter(named.values())).data):
+        first = next(iter(named.values()))
+        if not same_answers(fit.data, first.data):
             raise DataError(f"The fit {name!r} was made on other answers than the first. Fit all to the same.")
         row = rows[name] = {"engine": fit.estimate.method}
         if isinstance(fit, LCDMFit):
             row |= {"log_likelihood": fit.maximum.log_likelihood, "parameters": fit.n_parameters}
             row |= {"aic": fit.aic, "bic": fit.bic}
-            if fit.n_draws > 1 and fit.data.weights is None:
-                import arviz
-
-                loo = arviz.loo(fit.to_arviz(), pointwise=False)
-                row |= {
-                    "elpd_loo": float(loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo),
-                    "se": float(loo.se),
-                }
+        row |= _leave_one_out(fit, first)
         if test is not None:
             pairs = fit.responses(test).to_long()
             row["log_loss"] = log_loss(pairs["score"], fit.predict(pairs))
-    return pd.DataFrame(list(rows.values()), list(rows))
+    table = pd.DataFrame(list(rows.values()), list(rows))
+    return table.assign(note=table.pop("note").fillna("")) if "note" in table else table
