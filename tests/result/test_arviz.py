@@ -184,6 +184,23 @@ def test_draws_that_belie_their_approximation_give_no_elpd(small):
     assert "elpd_loo" not in pc.evaluation.compare([fit])
 
 
+def test_draws_of_shared_sites_keep_to_the_posteriors_ridge(small):
+    fit = pc.fit(pc.Baseline(small_q(), "mirt"), small.responses.take(np.arange(300)))
+    with isolated(0, CPU):
+        corrected, plain = fit.laplace.sample(20), fit.laplace.shrunk(20, 1.0)
+    assert fit.log_likelihoods(corrected).sum(1).mean() > fit.log_likelihoods(plain).sum(1).mean() + 3
+
+
+def test_compare_withholds_an_unstable_or_slow_elpd(small, monkeypatch):
+    model, few = pc.LCDM(small_q(), "dina"), small.responses.take(np.arange(40))
+    heavy = pc.fit(model, few, "svi", weights=np.where(np.arange(40) < 4, 100, 1))
+    monkeypatch.setattr("probcdm.evaluation.scores.comparison.MAX_LOO_STUDENTS", 39)
+    for fit, reason in ((heavy, "Pareto k"), (pc.fit(model, few, "em"), "slow")):
+        table = pc.evaluation.compare([fit])
+        assert "elpd_loo" not in table
+        assert reason in table["note"].iloc[0]
+
+
 def test_weights_multiply_and_zero_leaves_a_student_out(small):
     frame, weights = small.responses.to_frame().iloc[:200], np.arange(200) % 4
     frame.iloc[1] = np.nan
