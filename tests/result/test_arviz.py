@@ -122,7 +122,7 @@ def test_the_2pl_has_the_marginal_likelihood_of_quadrature(small):
 @pytest.mark.parametrize("dependent", [False, True])
 def test_hiercdf_has_the_marginal_likelihood_of_its_program(dependent):
     own = next(iter(pc.HierCDF(small_q(), CHAIN).formulas(CPU).student_priors))
-    priors = {"centre": dist.Normal(1.0, 0.1), own: lambda v: dist.Normal(v["centre"], 1.5)} if dependent else None
+    priors = {"centre": dist.Normal(-3.0, 0.1), own: lambda v: dist.Normal(v["centre"], 4.0)} if dependent else None
     truth, n = pc.simulate(pc.HierCDF(small_q(), CHAIN, priors=priors), 5, seed=0).truth, 40_000
     with isolated(0, CPU), torch.no_grad():  # the program draws each student's own sites, many times over
         site = sample_sites(truth.problem.batch, truth.shared, torch.arange(5).repeat(n))[ANSWERS]
