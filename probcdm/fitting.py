@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from probcdm.data import Responses, read_responses
@@ -50,9 +51,19 @@ def _engine(given: Any) -> Engine:
     return engine
 
 
+def _nobody(model: Model) -> Responses:
+    if sites := model.priors():
+        raise DataError(
+            f"fit needs answers to estimate {listed(sites)}. To score students without any, fix the tables with "
+            "ExpertNetwork(network, fixed=True), and give every item a node or an anchor."
+        )
+    items = model.qmatrix.items
+    return Responses.from_marks(pd.Index([], dtype=str), items, np.zeros((0, len(items)), dtype=np.int8))
+
+
 def fit(
     model: Model,
-    data: Any,
+    data: Any = None,
     engine: str | Engine | None = None,
     prior: bool = True,
     seed: int | None = 0,
@@ -69,6 +80,7 @@ def fit(
     ----------
     model : LCDM, HierCDF or Baseline
     data : Responses, or anything that ``read_responses`` takes
+        A model without parameters needs none: its fit scores students by ``mastery(new)``.
     engine : str or Engine, optional
         "em", "pso-em", "map", "svi", "nuts", "gibbs", "quasi-newton", or an object. By default an LCDM uses
         PSO-EM, and goes on to sample the posterior if the sample is small; a network that is not enumerated
@@ -99,12 +111,14 @@ def fit(
         raise DataError(f"The first argument of fit is a model, such as LCDM(q), not {type(model).__name__}.")
     FLAG.require("prior", prior)
     where, seed, chosen = usable(device), None if seed is None else int(seed), _engine(engine)
+    data = _nobody(model) if data is None else data
     answers = read_responses(data, extra=extra, weights=weights, groups=groups).aligned(model.qmatrix.items)
-    answers.require_scored()
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
+        if problem.size:
+            answers.require_scored()
         try:
-            estimate = chosen.run(problem, prior)
+            estimate = chosen.run(problem, prior) if problem.size else Estimate.of_nothing()
         except Unsuited as reason:
             working = [name for name, kind in ENGINES.items() if suits(kind(), problem, prior)]
             who = "The default engine" if engine is None else f"The engine {engine!r}"

@@ -48,7 +48,7 @@ def _blank(model: Model, source: Fit | None, students: int | Responses | None) -
     """The students, each with a mark on the items that they will answer."""
     if isinstance(students, Responses):
         return students.aligned(model.qmatrix.items)
-    n = (2000 if source is None else len(source.data)) if students is None else students
+    n = (2000 if source is None else len(source.data) or 2000) if students is None else students
     if not isinstance(n, int | np.integer) or n < 1:
         raise DataError(f"students must be a positive whole number or Responses, not {students!r}.")
     marks = np.ones((n, len(model.qmatrix.items)), dtype=np.int8)

@@ -117,6 +117,11 @@ class Estimate:
     info: dict[str, Any] = field(default_factory=dict)
     variational: bool = False
 
+    @classmethod
+    def of_nothing(cls) -> Estimate:
+        """For a model without parameters."""
+        return cls({}, method="nothing to estimate")
+
 
 @runtime_checkable
 class Engine(Protocol):

@@ -15,7 +15,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-FLOOR = 1e-15  # of any probability
+FLOOR = 1e-15  # of an answer's probability
+LEAST_SHARE = 1e-300  # of a pattern: enough answers would outweigh any higher floor
 BLOCK = 2**22  # answers handled at a time
 
 

@@ -7,7 +7,15 @@ from probcdm.models.hiercdf.model import HierCDF
 from probcdm.models.lcdm.items.groups import Groups
 from probcdm.models.lcdm.items.rules import ACDM, CRUM, DINA, DINO, RRUM, LogLinearRule, Rule
 from probcdm.models.lcdm.model import LCDM
-from probcdm.models.lcdm.structures import HigherOrder, Independent, LogLinear, Network, Saturated, Structure
+from probcdm.models.lcdm.structures import (
+    ExpertNetwork,
+    HigherOrder,
+    Independent,
+    LogLinear,
+    Network,
+    Saturated,
+    Structure,
+)
 
 __all__ = [
     "ACDM",
@@ -21,6 +29,7 @@ __all__ = [
     "NCD",
     "RRUM",
     "Baseline",
+    "ExpertNetwork",
     "Groups",
     "HierCDF",
     "HigherOrder",

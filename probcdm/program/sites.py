@@ -20,6 +20,11 @@ STUDENTS = "students"  # the plate
 ANSWERS = "answers"  # the observed site
 
 
+def n_draws(values: Values) -> int:
+    """Their leading dimension. A model without parameters has one draw, of nothing."""
+    return next((len(value) for value in values.values()), 1)
+
+
 class Collapsed(TorchDistribution):
     """A distribution that scores all of its students together much faster than one by one."""
 

@@ -144,6 +144,8 @@ class Review:
 
     def _size(self) -> Check:
         question, who = "Are there enough students?", f"{self.students:,} students"
+        if not self.fit.estimate.draws:
+            return Check(question, "info", "Nothing was learnt from them: the results rest on the given tables.")
         if self.students >= ENOUGH:
             return Check(question, "good", f"Yes. The items were judged from the answers of {who}.")
         if self.fit.n_draws > 1:

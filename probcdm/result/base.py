@@ -21,7 +21,7 @@ from probcdm.errors import DataError
 from probcdm.inference import Estimate
 from probcdm.models import Model
 from probcdm.models.base import BoundModel
-from probcdm.program.sites import Values
+from probcdm.program.sites import Values, n_draws
 from probcdm.result.guidance import weakest_prerequisites
 from probcdm.result.io import arviz, storage
 from probcdm.runtime import cached
@@ -74,7 +74,7 @@ class Fit:
     @property
     def n_draws(self) -> int:
         """How many parameter draws the fit holds. A point estimate is one."""
-        return len(next(iter(self.estimate.draws.values())))
+        return n_draws(self.estimate.draws)
 
     @property
     def approximation(self) -> str:
@@ -88,7 +88,7 @@ class Fit:
     def posterior_draws(self, n: int) -> Iterator[Values]:
         """``n`` single draws (1, ...) from the posterior or its approximation, by torch's generator."""
         draws = self._pool(n)
-        for d in np.linspace(0, len(next(iter(draws.values()))) - 1, n).round().astype(int):
+        for d in np.linspace(0, n_draws(draws) - 1, n).round().astype(int):
             own = {name: value[d : d + 1] for name, value in draws.items()}
             yield own | {name: own[name] + sd * torch.randn_like(sd) for name, sd in self.estimate.spread.items()}
 
@@ -118,6 +118,8 @@ class Fit:
     def responses(self, new: Any = None, extra: Sequence[Any] = ()) -> Responses:
         """The fitted answers, or new ones aligned with the Q-matrix. The fit's carried columns stay carried."""
         if new is None or new is self.data:
+            if not len(self.data):
+                raise DataError("This fit has no students. Pass answers, as in mastery(new), or fit(model, answers).")
             return self.data
         data = read_responses(new, extra=extra)
         carried = [name for name in self.data.carried if name in data.items]
@@ -238,6 +240,10 @@ class Fit:
         """What a reader of the results should know, in plain sentences."""
         q, marks = self.model.qmatrix, self.data.marks
         notes = list(self.data.notes)
+        if not self.estimate.draws:
+            notes.append("Nothing was estimated: the results rest on the given tables and items, taken as exact.")
+        if not len(self.data):
+            return notes
         if not self.converged:
             notes.append(f"The fit did not converge. {self.estimate.info.get('advice', '')}".strip())
         silent = np.diff(marks.indptr) == 0
@@ -246,10 +252,10 @@ class Fit:
                 f"Students with no answers get the population's probabilities: {listed(self.data.students[silent])}."
             )
         answers = np.bincount(marks.indices, minlength=len(q.items))
-        if (answers == 0).any():
+        if (answers == 0).any() and self.estimate.draws:
             notes.append(f"Items that nobody answered are predicted from the prior: {listed(q.items[answers == 0])}.")
         same = (answers > 1) & (np.abs(marks.sum(axis=0, dtype=np.int64)) == answers)
-        if same.any():
+        if same.any() and self.estimate.draws:
             notes.append(f"Items that everyone got right, or everyone wrong, say little: {listed(q.items[same])}.")
         unseen = ~q.matrix[answers > 0].any(axis=0)
         if unseen.any():
@@ -273,6 +279,8 @@ class Fit:
 
     def _details(self) -> list[str]:
         """Further paragraphs of the summary."""
+        if not len(self.data):
+            return []
         share = self.mastery().mean().to_string(float_format="{:.3f}".format, max_rows=20)
         return [f"Mean mastery\n{share}"]
 
@@ -304,6 +312,8 @@ class Fit:
             ``predictive``, and fewer where those would be very large. An LCDM's point estimate gives its
             Laplace approximation, which the attribute "approximation" says.
         """
+        if not self.estimate.draws:
+            raise DataError("This model has no parameters, so there is no posterior to export.")
         return arviz.to_arviz(self, predictive, draws)
 
     def _repr_html_(self) -> str:

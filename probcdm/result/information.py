@@ -117,6 +117,8 @@ def covariance(problem: LCDMProblem, values: Values, prior: bool, known_shares: 
     """
     if problem.size > MAX_PARAMETERS:
         return None
+    if not values:
+        return Covariance(*[problem.success(values).T[:, :0]] * 2)
     tangents, (distinct, row_of) = Tangents(problem, values), problem.marginaliser.roster.distinct()
     weights = [distinct.weight, np.bincount(row_of, problem.weights**2)][: 1 + problem.weighted]
     belief = tangents.prior_curvature(prior) if prior or problem.extension.factors else 0
@@ -138,7 +140,7 @@ def covariance(problem: LCDMProblem, values: Values, prior: bool, known_shares: 
 def identified(problem: LCDMProblem) -> int:
     """The rank of the information at a generic point, for random answers to the items that students saw."""
     space, roster = Unconstrained(problem.priors), problem.marginaliser.roster
-    if space.size > MAX_PARAMETERS:
+    if not 0 < space.size <= MAX_PARAMETERS:
         return space.size
     random = np.random.default_rng(0)
     rows = _every_form(problem, random, 3 * space.size + 200)

@@ -81,7 +81,7 @@ class LCDMFit(Fit):
     @cached
     def log_likelihood(self) -> float:
         """At the reported probabilities of the items and the population. It never includes the prior."""
-        return float(self.problem.marginaliser.expect(self.mean_tables)[0])
+        return float(self.problem.marginaliser.expect(self.mean_tables)[0]) if len(self.data) else 0.0
 
     @cached
     def n_parameters(self) -> int:
@@ -98,7 +98,7 @@ class LCDMFit(Fit):
     @cached
     def maximum(self) -> Self:
         """The maximum-likelihood fit, without any extension: this one, or the one reached from it."""
-        if not self.prior and not self.model.extensions:
+        if not self.estimate.draws or (not self.prior and not self.model.extensions):
             return self
         model = self.model.unextended if self.model.extensions else self.model
         problem = self.problem if model is self.model else model.bind(self.data, self.device)
@@ -110,7 +110,7 @@ class LCDMFit(Fit):
     @property
     def approximation(self) -> str:
         size = self.problem.size
-        if self.n_draws == 1 and size <= MAX_DENSE and size * self.problem.cost <= MAX_LAPLACE_WORK:
+        if self.n_draws == 1 and 0 < size <= MAX_DENSE and size * self.problem.cost <= MAX_LAPLACE_WORK:
             return "Laplace"
         return super().approximation
 
@@ -135,7 +135,7 @@ class LCDMFit(Fit):
     @property
     def bic(self) -> float:
         """At the maximum of the likelihood, counting identified parameters and students with an answer and a weight."""
-        return math.log(self.problem.n_counted) * self.n_parameters - 2 * self.maximum.log_likelihood
+        return math.log(max(self.problem.n_counted, 1)) * self.n_parameters - 2 * self.maximum.log_likelihood
 
     @cached
     def _thinned(self) -> Tables:
@@ -241,7 +241,7 @@ class LCDMFit(Fit):
         if scale not in (None, "logit", "probability"):
             raise DataError(f"scale must be 'logit', 'probability' or None, not {scale!r}.")
         errors: Any = None
-        if bootstrap:
+        if bootstrap and self.estimate.draws:
             if self.n_draws > 1 or bootstrap < 2:
                 raise DataError("The bootstrap needs a point estimate (engine='pso-em') and two or more resamples.")
             runs = each(partial(_resampled, self), [(seed, b) for b in range(bootstrap)], jobs, "Bootstrap")

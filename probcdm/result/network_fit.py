@@ -8,12 +8,17 @@ import numpy as np
 import pandas as pd
 import torch
 
+from probcdm.errors import DataError
 from probcdm.result.io.pgmpy import to_pgmpy
 from probcdm.result.lcdm_fit import LCDMFit
 
 
 class NetworkFit(LCDMFit):
-    """A fitted LCDM with ``structure="network"``."""
+    """A fitted LCDM with ``structure="network"``, or with a pgmpy network."""
+
+    def _require_logistic(self) -> None:
+        if "attribute_intercept" not in self.problem.priors:
+            raise DataError("This network has tables, and no coefficients. Read them from to_pgmpy().get_cpds().")
 
     def _errors(self, site: str) -> torch.Tensor:
         """Of a point estimate, flat; NaN where there is none."""
@@ -50,6 +55,7 @@ class NetworkFit(LCDMFit):
             Columns parent, child, estimate and se, after the group if there are groups. The estimate is how far
             the log-odds of mastering the child fall without the parent, at equal ability. A hard edge's is infinite.
         """
+        self._require_logistic()
         parent, child = (self.model.qmatrix.attributes[end] for end in self.model.edges.T)
         ends = {"parent": parent, "child": child}
         if "edge_strength" not in self.problem.priors:
@@ -69,6 +75,7 @@ class NetworkFit(LCDMFit):
         pandas.DataFrame
             Columns attribute, term, estimate and se, after the group if there are groups.
         """
+        self._require_logistic()
         names = self.model.qmatrix.attributes
         return self._table({f"attribute_{t}": {"attribute": names, "term": t} for t in ("intercept", "slope")}, errors)
 

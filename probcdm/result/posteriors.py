@@ -18,7 +18,7 @@ BLOCK = 2**22  # cells of a table with a row for each student
 
 
 def thinned(problem: LCDMProblem, tables: Tables) -> Tables:
-    keep = max(MIN_DRAWS, int(MAX_WORK / (problem.n_students * problem.marginaliser.cells)))
+    keep = max(MIN_DRAWS, int(MAX_WORK / (max(problem.n_students, 1) * problem.marginaliser.cells)))
     return tables.draws(slice(None, None, -(-len(tables.answers) // keep)))
 
 

@@ -10,6 +10,7 @@ from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items.linear import effects
 from probcdm.models.lcdm.items.rules import effect_name
 from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.models.lcdm.structures import expert
 
 Labels = dict[str, dict[str, Any]]
 
@@ -44,6 +45,7 @@ def lcdm_labels(problem: LCDMProblem) -> Labels:
         edges = {"edge": [f"{q.attributes[parent]} -> {q.attributes[child]}" for parent, child in model.edges]}
         for name in problem.structure.priors:
             labels[name] = cohorts | (edges if name == "edge_strength" else {"attribute": q.attributes})
+        labels[expert.SITE] = {}  # its tables' columns, end to end
     if model.plan is not None:
         return labels
     patterns = np.array(pattern_names(model.patterns))

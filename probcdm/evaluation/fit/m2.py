@@ -23,6 +23,7 @@ from probcdm.evaluation.latent import (
 )
 from probcdm.evaluation.significance import check_share, chi_square
 from probcdm.marginal.patterns import distinct_rows
+from probcdm.program.sites import Values
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, Tangents
 
@@ -134,11 +135,13 @@ class _Moments:
 
 def _statistic(fit: LCDMFit, moments: _Moments) -> tuple[float, int]:
     """The squared length of the whitened residuals that no change of the parameters could remove."""
-    problem, tangents, n_cohorts = fit.problem, Tangents(fit.problem, fit.point), len(fit.problem.cohorts)
-    by_success = tangents.jacobian(problem.success)
-    by_share = tangents.jacobian(
-        lambda values: problem.marginaliser.merged(problem.tables(values)).population.exp().flatten(1)
-    ).chunk(n_cohorts)
+    problem, n_cohorts = fit.problem, len(fit.problem.cohorts)
+
+    def shares(values: Values) -> Tensor:
+        return problem.marginaliser.merged(problem.tables(values)).population.exp().flatten(1)
+
+    jacobian = Tangents(problem, fit.point).jacobian if fit.point else lambda function: function({}).T[:, :0]
+    by_success, by_share = jacobian(problem.success), jacobian(shares).chunk(n_cohorts)
     residual, covariance, slopes = totals = moments.cohort(0, by_success, by_share[0])
     for k in range(1, n_cohorts):
         for total, own in zip(totals, moments.cohort(k, by_success, by_share[k]), strict=True):
@@ -147,6 +150,8 @@ def _statistic(fit: LCDMFit, moments: _Moments) -> tuple[float, int]:
     root = torch.linalg.cholesky(covariance)
     white = torch.linalg.solve_triangular(root, torch.cat([residual[:, None], slopes], 1), upper=False)
     residual, slopes = white[:, 0], white[:, 1:]
+    if not fit.point:
+        return float(residual.square().sum()), len(residual)
     lengths = slopes.norm(dim=0)
     axes, singular, _ = torch.linalg.svd(slopes / lengths.clamp(min=1e-8 * float(lengths.max())), full_matrices=False)
     axes = axes[:, singular > 1e-7 * singular[0]]

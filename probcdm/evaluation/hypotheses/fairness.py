@@ -74,6 +74,11 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
     check_share(alpha)
     check_information(information)
     fit = listed_fit(fit, "dif")
+    if not fit.problem.structure.priors:
+        raise DataError(
+            "With fixed tables, a gap in what the groups have mastered would pass for unfair items. Leave out "
+            "fixed=True."
+        )
     members, model = _members(fit, groups), redeclared(fit.model, monotone=False)
     for name, rows in members.items():
         check_size(model.bind(fit.data.take(rows), fit.device), f"Group {name!r}")

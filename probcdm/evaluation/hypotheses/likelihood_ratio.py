@@ -12,12 +12,14 @@ import torch
 from probcdm.errors import DataError
 from probcdm.evaluation.latent import (
     listed_fit,
+    pattern_shares,
 )
 from probcdm.evaluation.refits import refit, start_from
 from probcdm.evaluation.scores.comparison import same_answers
 from probcdm.evaluation.significance import chi_square
 from probcdm.inference import EM
 from probcdm.marginal.patterns import pattern_names
+from probcdm.marginal.protocols import LEAST_SHARE
 from probcdm.models import LCDM
 from probcdm.models.lcdm.items.rules import DINA, BuiltInRule, LogLinearRule
 from probcdm.parallel import each
@@ -161,7 +163,8 @@ def likelihood_ratio_test(
             "the simpler fit first, or use compare(), whose AIC and BIC need no nesting."
         )
     if bootstrap is None:
-        irregular = len(null.model.patterns) < len(wide.model.patterns) or np.ptp(weights[0]) > 0
+        fewer, more = (int((pattern_shares(fit) > 2 * LEAST_SHARE).sum()) for fit in (null, wide))  # not ruled out
+        irregular = fewer < more or np.ptp(weights[0]) > 0
         bootstrap = REPLICATES if irregular else 0
     check_replicates(bootstrap, least=0)
     if bootstrap and len(null.problem.cohorts) != len(wide.problem.cohorts):

@@ -125,6 +125,8 @@ class EM:
 
     @torch.no_grad()
     def run(self, problem: Problem, prior: bool) -> Estimate:
+        if not latent_class(problem).size:
+            return Estimate.of_nothing()
         step = self.check(problem, prior)
         if self.start is None:
             x = step.starts(self.starts)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probcdm.marginal.enumeration.classes import Classes
 from probcdm.marginal.enumeration.rows import Chunk, Rows
-from probcdm.marginal.protocols import FLOOR, Tables
+from probcdm.marginal.protocols import LEAST_SHARE, Tables
 
 CACHE_CELLS = 2**19  # of the (particles, classes, rows) table, on a CPU
 DEVICE_CELLS = 2**28
@@ -39,7 +39,7 @@ class Mixture:
 
     def _coefficients(self) -> Tensor:
         """(P, C, F): their product with a row's features is log2 P(row, class). Base 2 is the faster."""
-        logs = self.by_class.flat().clamp_min_(math.log(FLOOR)).div_(LN2)
+        logs = self.by_class.flat().clamp_min_(math.log(LEAST_SHARE)).div_(LN2)
         return logs.gather(1, self.factors.view(-1).expand(len(logs), -1)).view(-1, *self.factors.shape)
 
     def _counts(self, totals: Tensor, signed: bool = False) -> Tables:

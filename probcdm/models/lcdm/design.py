@@ -41,7 +41,7 @@ class Design(Model):
     ancestors : numpy.ndarray
         (K, K) the prerequisites that rule patterns out, which soft edges do not.
     network, families, plan
-        The structure if it is a network, the layout of its tables, and its plan if it is not enumerated.
+        A network as matched to the Q-matrix, the layout of its tables, and its plan if it is not enumerated.
     part_items : list of list of int
     starts : numpy.ndarray
         (J,) each item's first group.
@@ -56,10 +56,13 @@ class Design(Model):
         monotone: bool,
         anchors: pd.DataFrame | None,
     ) -> None:
+        network = None
+        if isinstance(structure, Graphical):
+            network, hierarchy = structure.matched(q, hierarchy)
         self.qmatrix, self.rules, self.structure, self.hierarchy = q, rules, structure, hierarchy
         self.monotone, self.anchors, (n_items, n_attributes) = monotone, anchors, q.shape
         self.edges = hierarchy.indices(q.attributes) if hierarchy.edges else np.zeros((0, 2), dtype=np.int64)
-        self.network = network = structure if isinstance(structure, Graphical) else None
+        self.network = network
         self.ancestors = ancestry(n_attributes, self.edges if network is None or network.hard else self.edges[:0])
         self._limit = min(MAX_PATTERNS, MAX_CELLS // n_items)
         self._patterns = admissible(self.ancestors, self._limit)
@@ -140,6 +143,16 @@ class Design(Model):
             if j < 0:
                 raise DataError(f"The anchor item {item!r} is not in the Q-matrix. Remove it from the anchors.")
             fixed[j] = anchored_success(item, rows, self.rules[j], self.lattices[j], self.needed(j))
+        for j, chances in ({} if self.network is None else self.network.item_chances()).items():
+            item, group = str(self.qmatrix.items[j]), self.groups_on(j, bit_table(len(self.needed(j))))
+            if j in fixed:
+                raise DataError(f"Item {item!r} is both an anchor and a node of the network. Remove it from one.")
+            fixed[j] = chances[np.unique(group, return_index=True)[1]]
+            if not np.allclose(fixed[j][group], chances, rtol=1e-9, atol=0):
+                raise DataError(
+                    f"The network's table for item {item!r} does not follow the rule {self.rules[j].name!r}. Give "
+                    "it the rule 'lcdm'."
+                )
         return dict(sorted(fixed.items()))
 
     def needed(self, item: int) -> list[str]:
@@ -196,7 +209,7 @@ class Design(Model):
             space = PatternSpace(self.patterns, self.classes, self.ancestors, device, self.families)
             member = self.local_groups[self._classes[0]] + self.starts
             classes = Classes(self.patterns, self.classes, member, self.n_groups, self.edges, device)
-            return self.structure.bind(space), Enumeration(classes, roster)
+            return (self.network or self.structure).bind(space), Enumeration(classes, roster)
         assert self.network is not None and self.families is not None
         part = self.network.tables(self.families, device)
         return part, Elimination(Layout(self.plan, self.families, self._member, self.n_groups, part.log_mass), roster)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pyro
@@ -19,7 +20,8 @@ from probcdm.models.base import resolve
 from probcdm.models.lcdm.design import Design, item_rules
 from probcdm.models.lcdm.items.anchors import anchor_table
 from probcdm.models.lcdm.problem import BoundDesign
-from probcdm.models.lcdm.structures import STRUCTURES, Structure
+from probcdm.models.lcdm.structures import STRUCTURES, ExpertNetwork, Structure
+from probcdm.models.lcdm.structures.graphical import Graphical
 from probcdm.program.priors import event_shapes, flattened, sample
 from probcdm.program.sites import ANSWERS, STUDENTS, Values, sample_sites
 from probcdm.settings import FLAG
@@ -63,9 +65,10 @@ class LCDM(Design):
     rule : str, Rule, or a mapping or sequence of them
         "lcdm", "dina", "dino", "acdm", "crum" or "rrum". A mapping gives rules by item, with "lcdm" for
         the items that it leaves out; a sequence gives one for each row of the Q-matrix.
-    structure : str or Structure
+    structure : str, Structure or pgmpy DiscreteBayesianNetwork
         "saturated", "independent", "loglinear", "higher-order" or "network". A network takes hundreds
-        of attributes; see :class:`~probcdm.models.Network`.
+        of attributes; see :class:`~probcdm.models.Network`. A pgmpy network's tables are the centre of the prior;
+        see :class:`~probcdm.models.ExpertNetwork`.
     hierarchy : Hierarchy, optional
         Nobody masters an attribute without its prerequisites (the HDCM). With a network, its graph, whose
         edges are soft.
@@ -90,13 +93,15 @@ class LCDM(Design):
         self,
         q: Any,
         rule: Any = "lcdm",
-        structure: str | Structure = "saturated",
+        structure: str | Structure | nx.DiGraph = "saturated",
         hierarchy: Any = None,
         monotone: bool = True,
         *,
         anchors: pd.DataFrame | None = None,
     ) -> None:
         FLAG.require("monotone", monotone)
+        if isinstance(structure, nx.DiGraph):  # as pgmpy's networks are
+            structure = ExpertNetwork(structure)
         q, structure = read_qmatrix(q), resolve(structure, Structure, STRUCTURES, "structure")
         anchors = None if anchors is None else anchor_table(anchors)
         super().__init__(q, item_rules(rule, q), structure, read_hierarchy(hierarchy), bool(monotone), anchors)
@@ -107,9 +112,9 @@ class LCDM(Design):
 
     def enumerated(self) -> LCDM:
         """The same model with its patterns listed. It raises :class:`~probcdm.DataError` if they are too many."""
-        if self.plan is None or self.network is None or not len(self.patterns):
+        if self.plan is None or not isinstance(self.structure, Graphical) or not len(self.patterns):
             return self
-        structure = replace(self.network, eliminate=False)
+        structure = replace(self.structure, eliminate=False)
         model = LCDM(self.qmatrix, self.rules, structure, self.hierarchy, self.monotone, anchors=self.anchors)
         model.extensions = self.extensions
         return model

@@ -14,8 +14,8 @@ from probcdm.models.base import BoundModel
 from probcdm.models.lcdm.design import Design
 from probcdm.program.extension import Extension
 from probcdm.program.parts import BoundPart
-from probcdm.program.priors import copied, draw
-from probcdm.program.sites import Values
+from probcdm.program.priors import draw
+from probcdm.program.sites import Values, n_draws
 
 
 class BoundDesign(BoundModel):
@@ -35,12 +35,14 @@ class BoundDesign(BoundModel):
         self.sizes = [len(groups) for groups in self.groups]
         roster = Roster(data.marks, self.cohort, self.weights, len(self.cohorts))
         self.structure, self.marginaliser = model.bind_population(roster, device)
-        if len(self.cohorts) > 1:
-            self.structure.priors = copied(self.structure.priors, len(self.cohorts))
+        if data.groups is not None:
+            self.structure.divide(self.cohorts)
         self.parts: list[BoundPart] = [*self.item_parts, self.structure]
         self.priors = {name: prior for part in self.parts for name, prior in part.priors.items()}
         if len(self.priors) < sum(len(part.priors) for part in self.parts):
             raise DataError("Two parts of the model use the same parameter name. Rename one in its priors().")
+        if model.extensions and not self.priors:
+            raise DataError("This model has no parameter for an extension to act on. Use model.unextended.")
         self.extension = Extension(model.extensions, self.priors, self.groups[0].tensor(0))
 
     @property
@@ -53,7 +55,7 @@ class BoundDesign(BoundModel):
 
     @property
     def cohort_shares(self) -> np.ndarray:
-        return np.bincount(self.cohort, self.weights) / self.weights.sum()
+        return np.bincount(self.cohort, self.weights) / self.weights.sum() if self.n_students else np.ones(1)
 
     def overall(self, shares: Tensor) -> Tensor:
         """(..., patterns): the cohorts' shares, averaged by their sizes."""
@@ -63,7 +65,7 @@ class BoundDesign(BoundModel):
         """(P, G) each group's chance of a right answer."""
         pieces = [part.probabilities(values) for part in self.item_parts]
         if self.model.fixed:
-            pieces = [piece.expand(len(next(iter(values.values()))), -1) for piece in pieces]
+            pieces = [piece.expand(n_draws(values), -1) for piece in pieces]
         return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
     def tables(self, values: Values) -> Tables:

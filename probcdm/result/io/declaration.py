@@ -15,10 +15,14 @@ from probcdm.errors import DataError
 from probcdm.models import LCDM, Baseline, HierCDF, Model
 from probcdm.models.hiercdf.interactions import INTERACTIONS
 from probcdm.models.lcdm.items.rules import RULES
-from probcdm.models.lcdm.structures import STRUCTURES
+from probcdm.models.lcdm.structures import STRUCTURES, ExpertNetwork
 
 MODELS: dict[str, Any] = {kind.__name__: kind for kind in (LCDM, HierCDF, Baseline)}
-BUILT_IN: dict[str, Mapping[str, Any]] = {"rule": RULES, "structure": STRUCTURES, "interaction": INTERACTIONS}
+BUILT_IN: dict[str, Mapping[str, Any]] = {
+    "rule": RULES,
+    "structure": STRUCTURES | {ExpertNetwork.short: ExpertNetwork},
+    "interaction": INTERACTIONS,
+}
 
 
 def _part(role: str, part: Any) -> dict[str, Any]:

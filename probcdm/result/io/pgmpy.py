@@ -8,6 +8,7 @@ import numpy as np
 
 from probcdm.marginal.patterns import bit_table
 from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.models.lcdm.structures.graphical import item_nodes
 from probcdm.program.sites import Values
 
 
@@ -25,12 +26,11 @@ def to_pgmpy(problem: LCDMProblem, draws: Values) -> Any:
     model, families = problem.model, problem.model.families
     assert model.network is not None and families is not None
     part, success = model.network.tables(families, problem.device), problem.success(draws).mean(0).cpu().numpy()
+    if problem.data.groups is not None:
+        part.divide(problem.cohorts)
     tables = part.log_table(draws).exp().mean(0).reshape(len(problem.cohorts), len(part.log_mass), -1).cpu().numpy()
-    attributes, items = model.qmatrix.attributes.tolist(), model.qmatrix.items.tolist()
-    taken = set(map(str, attributes))
-    while taken & set(map(str, items)):
-        items = [f"item {item}" for item in items]
-    taken |= set(map(str, items))
+    attributes, items = model.qmatrix.attributes.tolist(), item_nodes(model.qmatrix)
+    taken = set(map(str, [*attributes, *items]))
     states: dict[Any, list[Any]] = {name: [0, 1] for name in [*attributes, *items]}
     nodes: list[tuple[Any, list[Any], np.ndarray]] = []  # the name, the parents, and P(state | parents)
     for name, labels, shares in (

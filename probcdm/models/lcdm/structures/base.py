@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from probcdm.marginal.families import Families
 from probcdm.models.lcdm.declared import Formula
 from probcdm.program.parts import BoundPart
+from probcdm.program.priors import copied
 from probcdm.program.sites import Values
 
 
@@ -44,6 +46,11 @@ class PopulationPart(BoundPart):
     """A structure once it is bound. With cohorts, its values and its table have a dimension for them."""
 
     structural = True
+
+    def divide(self, cohorts: pd.Index) -> None:
+        """Give each of the user's groups its own parameters."""
+        if len(cohorts) > 1:
+            self.priors = copied(self.priors, len(cohorts))
 
 
 def log_of(p: Tensor) -> Tensor:
