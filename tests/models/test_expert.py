@@ -217,6 +217,25 @@ def test_a_fit_without_data_is_saved_whole_and_opens_without_pgmpy(whole, answer
     subprocess.run([sys.executable, "-c", code, tmp_path / "fit.nc"], check=True)
 
 
+@BOTH_WAYS
+def test_learnt_tables_are_saved_whole(small, eliminate, tmp_path):
+    model = pc.LCDM(small_q(), structure=ExpertNetwork(network_of(PARENTS), strength=5, eliminate=eliminate))
+    fit = pc.fit(model, small.responses, EM(tolerance=1), groups=np.arange(600) % 2)
+    fit.save(tmp_path / "fit.nc")
+    again = pc.load(tmp_path / "fit.nc")
+    assert again.model.structure == model.structure
+    pd.testing.assert_frame_equal(again.mastery(), fit.mastery())
+
+
+def test_tables_that_rule_a_pattern_out_are_tested_by_the_bootstrap(monkeypatch):
+    monkeypatch.setattr("probcdm.evaluation.hypotheses.likelihood_ratio.REPLICATES", 2)
+    for chance, method in (0, "bootstrap"), (0.1, "chi-square"):
+        model = fixed(network_of(PARENTS | ITEMS, tables={"b": [[0.4, 1 - chance], [0.6, chance]]}))
+        data = pc.simulate(model, 200).responses
+        fits = (pc.fit(own, data, "em", prior=False) for own in (model, pc.LCDM(Q, monotone=False)))
+        assert pc.evaluation.likelihood_ratio_test(*fits, jobs=1).method == method
+
+
 def changed(change):
     network = network_of(PARENTS)
     change(network)
