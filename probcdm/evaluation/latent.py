@@ -21,7 +21,7 @@ def listed_fit(fit: Any, statistic: str) -> LCDMFit:
     if not isinstance(fit, Fit):
         raise DataError(f"{statistic} takes the result of fit(), not {type(fit).__name__}.")
     if isinstance(fit, LCDMFit):
-        fit.responses()  # refuses a fit without students
+        fit.require_answers(statistic)
         return fit.listed
     raise DataError(
         f"{statistic} needs an LCDM whose mastery patterns can be listed, not {fit.model!r}. Judge this fit by "

@@ -19,6 +19,7 @@ CELLS = 150_000  # those students times attributes
 
 def hidden_answers(fit: Any) -> tuple[np.ndarray, np.ndarray]:
     """A fifth of some students' answers, and the chances that the fit gives them from the rest."""
+    fit.require_answers("a check of calibration")
     data = fit.data
     most = min(ANSWERS * len(data) // data.n_answers, CELLS // fit.model.qmatrix.shape[1])
     shown, hidden = evaluation.split_answers(data.take(spread_over(len(data), max(most, 20))), HIDDEN)

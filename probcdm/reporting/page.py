@@ -137,8 +137,9 @@ def report(
     path = expanded(path)
     if path.exists() and not overwrite:
         raise DataError(f"{path} already exists. Choose another name, or pass overwrite=True.")
-    if not len(fit.data):  # nothing was estimated, so it is as much a fit to these students
+    if not fit.data.n_answers:  # nothing was estimated, so it is as much a fit to these students
         fit, new = type(fit)(fit.model, fit.responses(new), fit.estimate, fit.prior, fit.seed, fit.device), None
+    fit.require_answers("a report")
     page = render(Diagnosis(fit, new, cutoff), title)
     with atomic(path) as draft:
         draft.write_text(page, encoding="utf-8")

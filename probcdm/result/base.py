@@ -125,6 +125,11 @@ class Fit:
         carried = [name for name in self.data.carried if name in data.items]
         return data.aligned(self.model.qmatrix.items, carried)
 
+    def require_answers(self, purpose: str) -> None:
+        """Refuse what needs fitted answers, which a model without parameters may lack."""
+        if not self.data.n_answers:
+            raise DataError(f"This fit holds no answers for {purpose}. Give it some, with fit(model, answers).")
+
     def _by_attribute(self, table: np.ndarray, data: Responses) -> pd.DataFrame:
         table = table.astype(float) if table.dtype == np.float32 else table
         return pd.DataFrame(table, data.students.rename("student"), self.model.qmatrix.attributes, copy=False)

@@ -309,6 +309,7 @@ class LCDMFit(Fit):
         return pd.DataFrame(met, columns=["objective", "particles"]).astype({"particles": int})
 
     def log_likelihoods(self, draws: Values) -> np.ndarray:
+        self.require_answers("log-likelihoods")
         return self.problem.marginaliser.log_likelihoods(self.problem.tables(draws)).cpu().numpy()
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:

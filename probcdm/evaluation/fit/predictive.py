@@ -41,7 +41,8 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
     An LCDM's point estimate is replicated from its Laplace approximation. Weights are not used.
     """
     COUNT.require("draws", draws)
-    marks, items = fit.responses().marks, fit.data.items
+    fit.require_answers("predictive_check")
+    marks, items = fit.data.marks, fit.data.items
     dense = marks.nnz > 0.1 * np.prod(marks.shape)
 
     def ones(where: np.ndarray) -> np.ndarray:

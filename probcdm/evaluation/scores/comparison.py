@@ -58,6 +58,7 @@ def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool =
         )
     predictions = {"model": fit.predict(pairs, new)}
     if baselines:
+        fit.require_answers("baselines, which baselines=False leaves out")
         plain = Responses(fit.data.students, fit.data.items, fit.data.marks)
         predictions["item means"] = _shares_right(plain)[held.marks.indices]
         predictions["2PL"] = fitting.fit(Baseline(fit.model.qmatrix), plain, device=fit.device).predict(pairs, new)
@@ -71,6 +72,7 @@ def diagnosis_scores(fit: Fit, test: Any, hierarchy: Any = None, *, top: int = 1
     The baseline gives every student the same mastery: each attribute's share of right answers. Its DOA is
     that of chance. ``hierarchy`` is by default the model's; without edges, only DOA is given.
     """
+    fit.require_answers("diagnosis_scores")
     q, mastery = fit.model.qmatrix, fit.mastery()
     hierarchy = fit.model.hierarchy if hierarchy is None else read_hierarchy(hierarchy)
     table = pd.DataFrame({"doa": [doa(mastery, fit.responses(test), q, top), 0.5]}, ["model", "student-blind"])
