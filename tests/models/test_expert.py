@@ -135,6 +135,13 @@ def test_an_exported_fit_declares_itself_again(small, hard, grouped, labelled, e
             pc.fit(again.model, data, groups=["z"] * 600)
 
 
+@pytest.mark.parametrize("rule", ["dina", "dino", "acdm", "crum", "rrum"])
+def test_item_nodes_keep_the_terms_of_a_rule_that_they_follow(small, rule):
+    fit = pc.fit(pc.LCDM(small_q(), rule, "network"), small.responses, EM(tolerance=1))
+    again = pc.fit(pc.LCDM(small_q(), rule, ExpertNetwork(fit.to_pgmpy(), fixed=True)))
+    pd.testing.assert_frame_equal(again.item_parameters().iloc[:, :3], fit.item_parameters().iloc[:, :3])
+
+
 def transparent(strength, **settings):
     """Items show a and b without error. Of 30 students 20 have a, and 5 of those have b, which needs it."""
     tables = {"a": [[0.3], [0.7]], "b": [[1, 0.4], [0, 0.6]], "x": np.eye(2), "y": np.eye(2)}
@@ -255,6 +262,7 @@ REFUSED = {
     "item 'i0' depends on 'home'": lambda: fixed(network_of(PARENTS | {"i0": ["a", "home"]})),
     "nothing can depend on an answer": lambda: fixed(network_of(PARENTS | {"i0": [], "b": ["i0"]})),
     "does not follow the rule 'dina'": lambda: pc.LCDM(Q, "dina", network_of(PARENTS | ITEMS)),
+    "does not follow the rule 'acdm'": lambda: pc.LCDM(Q, "acdm", network_of(PARENTS | ITEMS)),
     "disagree on the edge 'a -> c'": lambda: pc.LCDM(Q, "lcdm", network_of(PARENTS), [("a", "b"), ("b", "c")]),
     "both an anchor and a node": lambda: pc.LCDM(
         Q,

@@ -22,7 +22,7 @@ from probcdm.marginal.families import Families, direct
 from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, bit_table, distinct_rows
 from probcdm.marginal.protocols import Marginaliser, Roster
 from probcdm.models.base import Model, resolve
-from probcdm.models.lcdm.items.anchors import FixedPart, anchored_success
+from probcdm.models.lcdm.items.anchors import FixedPart, anchored_success, tabled_success
 from probcdm.models.lcdm.items.groups import MAX_GROUPS, Groups, Lattice
 from probcdm.models.lcdm.items.part import ItemPart
 from probcdm.models.lcdm.items.rules import RULES, Rule
@@ -147,12 +147,7 @@ class Design(Model):
             item, group = str(self.qmatrix.items[j]), self.groups_on(j, bit_table(len(self.needed(j))))
             if j in fixed:
                 raise DataError(f"Item {item!r} is both an anchor and a node of the network. Remove it from one.")
-            fixed[j] = chances[np.unique(group, return_index=True)[1]]
-            if not np.allclose(fixed[j][group], chances, rtol=1e-9, atol=0):
-                raise DataError(
-                    f"The network's table for item {item!r} does not follow the rule {self.rules[j].name!r}. Give "
-                    "it the rule 'lcdm'."
-                )
+            fixed[j] = tabled_success(item, chances, group, self.rules[j], self.lattices[j])
         return dict(sorted(fixed.items()))
 
     def needed(self, item: int) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import expit
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items.groups import Groups, Lattice
+from probcdm.models.lcdm.items.linear import LINKS, effects
 from probcdm.models.lcdm.items.part import ItemPart
 from probcdm.models.lcdm.items.rules import Rule
 from probcdm.program.sites import Values
@@ -93,4 +95,19 @@ def anchored_success(
         )
     if not ((success >= 0) & (success <= 1)).all():
         raise DataError(f"Anchor item {item!r} has a probability outside 0 to 1. Correct it.")
+    return success
+
+
+def tabled_success(item: str, chances: np.ndarray, group: np.ndarray, rule: Rule, lattice: Lattice) -> np.ndarray:
+    """Each group's chance of success, from that of each pattern (2^k,) and the group that it falls in."""
+    success = chances[np.unique(group, return_index=True)[1]]
+    follows = np.allclose(success[group], chances, rtol=1e-9, atol=0)
+    if follows and rule.order is not None:  # or its effects would misreport the table
+        design = effects(lattice, rule.order)[1]
+        linked = LINKS[rule.link].forward(torch.as_tensor(success, device="cpu")).numpy()
+        follows = np.allclose(design @ np.linalg.lstsq(design, linked)[0], linked, atol=1e-6)
+    if not follows:
+        raise DataError(
+            f"The network's table for item {item!r} does not follow the rule {rule.name!r}. Give it the rule 'lcdm'."
+        )
     return success
