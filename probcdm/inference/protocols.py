@@ -126,6 +126,11 @@ class Estimate:
     variational: bool = False
     learnt: Values = field(default_factory=dict)
 
+    @classmethod
+    def of_nothing(cls) -> Estimate:
+        """For a model without parameters."""
+        return cls({}, method="nothing to estimate")
+
 
 @runtime_checkable
 class Engine(Protocol):

@@ -124,7 +124,7 @@ class EM:
         return EMStep(latent_class(problem), prior)
 
     def run(self, problem: Problem, prior: bool) -> Estimate:
-        return self.ascend(self.check(problem, prior))
+        return self.ascend(self.check(problem, prior)) if latent_class(problem).size else Estimate.of_nothing()
 
     @torch.no_grad()
     def ascend(self, step: EMStep) -> Estimate:
