@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -143,7 +143,9 @@ class Responses:
                     f"{listed(self.carried) or 'none'}.{suggestion(given, self.carried)}"
                 )
             return self.carried.iloc[:, at]
-        if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
+        if isinstance(given, Mapping):
+            given = pd.Series(given).rename_axis("student")
+        if isinstance(given, pd.Series) and self._labels_students(given, what):
             if given.index.has_duplicates:
                 raise DataError(f"{what} names a student twice. Give one value for each student.")
             found = positions(self.students, as_labels(given.index))
@@ -153,6 +155,21 @@ class Responses:
         if len(given) != len(self):
             raise DataError(f"{what} has {len(given)} values for {len(self)} students. Give one for each.")
         return pd.Series(given)
+
+    def _labels_students(self, given: pd.Series, what: str) -> bool:
+        """Whether the index holds ids, not row numbers. pandas keeps consecutive ids in a RangeIndex too."""
+        index = given.index
+        if index.name is not None or not isinstance(index, pd.RangeIndex):
+            return True
+        found = positions(self.students, index)
+        if not index.equals(pd.RangeIndex(len(index))):
+            return bool((found >= 0).any())
+        if (found >= 0).all() and not np.array_equal(given.iloc[found], given):
+            raise DataError(
+                f"{what} is a Series whose index, 0 to {len(index) - 1}, could be row numbers or the students' ids. "
+                f"Pass {what}.rename_axis('student') for ids, or a list with a value for each student in order."
+            )
+        return False
 
     def carrying(self, names: Iterable[Any]) -> Responses:
         """With the named 0/1 columns taken from the items and carried along instead."""

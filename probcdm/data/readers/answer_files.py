@@ -80,6 +80,8 @@ def read_responses(
     extra += [name for name in (weights, groups) if isinstance(name, str)]
     if isinstance(source, Responses):
         return source.carrying(extra).with_design(weights, groups)
+    if isinstance(source, pd.DataFrame) and source.index.names == [None] and any(source.columns[:1].isin(extra)):
+        source = source.rename_axis("")  # the first column has another role, so the index holds the ids
     table = open_table(source, "responses", sheet)
     extra = [as_text(table.column(name).name) for name in extra]
     students = table.find(STUDENT_HEADERS, student)
