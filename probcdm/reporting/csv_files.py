@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from probcdm.errors import DataError
 from probcdm.files import atomic
 
 _FORMULA = re.compile(r"(?![-+]?\d*[.,]?\d*(\d[eE][-+]?\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed number is none
-_QUOTED = re.compile(r'[",;\t\r\n]')  # some spreadsheets also split at ; and tab
+_SPLITS = re.compile(r"[;\t\r]")  # spreadsheets split at these too, and minimal quoting leaves them bare
 CELLS = 2**20  # written at once
 
 
@@ -23,20 +25,14 @@ def as_spreadsheet_text(text: str) -> str:
     return "'" + text if _FORMULA.match(text) else text
 
 
-def _field(text: str) -> str:
-    text = as_spreadsheet_text(text)
-    return '"' + text.replace('"', '""') + '"' if _QUOTED.search(text) else text
-
-
-def _fields(cells: Any) -> list[str]:
-    """Each distinct value is formatted once."""
+def _texts(cells: Any) -> tuple[np.ndarray, list[str]]:
+    """A code for each cell, and each distinct value as text. The last text, for code -1, is empty."""
     codes, values = pd.factorize(cells)
     numeric = pd.api.types.is_numeric_dtype(values)
-    text = [str(value) if numeric else _field(str(value)) for value in values.tolist()]
-    return np.array([*text, ""], dtype=object)[codes].tolist()
+    return codes, [*(str(value) if numeric else as_spreadsheet_text(str(value)) for value in values.tolist()), ""]
 
 
-def _header(names: Iterable[Any]) -> str:
+def _header(names: Iterable[Any]) -> list[str]:
     """A name that is taken gets a number, as when a carried column is called "student"."""
     taken: dict[str, None] = {}
     for name in map(str, names):
@@ -44,15 +40,25 @@ def _header(names: Iterable[Any]) -> str:
         while own in taken:
             own = f"{name} ({(copy := copy + 1)})"
         taken[own] = None
-    return ",".join(map(_field, taken)) + "\n"
+    return [as_spreadsheet_text(name) for name in taken]
 
 
-def _lines(columns: list[list[str]]) -> str:
-    return "".join([",".join(row) + "\n" for row in zip(*columns, strict=True)])
+def _write(path: str | os.PathLike[str], names: Iterable[Any], blocks: list[tuple[np.ndarray, list[str]]]) -> None:
+    """Each block is the codes of one column or of several, and the text of each code."""
+    header, texts = _header(names), [np.array(text, dtype=object) for _, text in blocks]
+    risky = any(_SPLITS.search("".join(text)) for text in [header, *(text for _, text in blocks)])
+    rows = max(1, CELLS // len(header))
+    # Without the byte-order mark, Excel on Windows garbles names that are not ASCII.
+    with atomic(Path(path).expanduser()) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL)
+        writer.writerow(header)
+        for start in range(0, len(blocks[0][0]), rows):
+            cells = [text[codes[start : start + rows]] for (codes, _), text in zip(blocks, texts, strict=True)]
+            writer.writerows(np.column_stack(cells).tolist())
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a table as UTF-8 CSV, whole or not at all.
+    """Write a table as UTF-8 CSV with a byte-order mark, whole or not at all.
 
     Text that a spreadsheet would run as a formula, such as ``=1+1``, gets an apostrophe in front. All other
     text is written as it is.
@@ -64,11 +70,7 @@ def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     path : path
     """
     table = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
-    rows = max(1, CELLS // table.shape[1])
-    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(_header(table.columns))
-        for start in range(0, len(table), rows):
-            file.write(_lines([_fields(cells) for _, cells in table.iloc[start : start + rows].items()]))
+    _write(path, table.columns, [_texts(cells) for _, cells in table.items()])
 
 
 def write_mastery(mastery: pd.DataFrame, path: str | os.PathLike[str], carried: pd.DataFrame | None = None) -> None:
@@ -85,13 +87,6 @@ def write_mastery(mastery: pd.DataFrame, path: str | os.PathLike[str], carried: 
     values, others = mastery.to_numpy(dtype=float), [] if carried is None else [c for _, c in carried.items()]
     if not (values.min() > -5e-5 and values.max() < 1 + 5e-5):
         raise DataError("Mastery must lie between 0 and 1. Write other tables with write_csv.")
-    # Every number has the same width, so a row is a run of bytes looked up in a table.
-    digits = np.array([f"{n / 10_000:.4f}," for n in range(10_001)], dtype="S7")
-    rows, width = max(1, CELLS // values.shape[1]), 7 * values.shape[1]
-    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(_header(["student", *mastery.columns, *(cells.name for cells in others)]))
-        for start in range(0, len(values), rows):
-            run = slice(start, start + rows)
-            text = digits[np.rint(values[run] * 10_000).astype(np.intp)].tobytes().decode()
-            numbers = [text[at : at + width - 1] for at in range(0, len(text), width)]
-            file.write(_lines([_fields(mastery.index[run]), numbers, *(_fields(c.iloc[run]) for c in others)]))
+    numbers = np.rint(values * 10_000).astype(np.int16), [f"{n / 10_000:.4f}" for n in range(10_001)]
+    names = ["student", *mastery.columns, *(cells.name for cells in others)]
+    _write(path, names, [_texts(mastery.index), numbers, *map(_texts, others)])

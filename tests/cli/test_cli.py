@@ -68,7 +68,7 @@ def test_fit_writes_what_the_api_gives(here, capsys):
     assert sorted(summary["files"]) == sorted(os.listdir("out"))
     fit = pc.fit(pc.LCDM("qmatrix.csv", hierarchy="hierarchy.csv"), "responses.csv", engine="em")
     expected = fit.mastery().join(fit.data.carried).to_csv(float_format="%.4f", lineterminator="\n")
-    assert (here / "out/mastery.csv").read_bytes() == expected.encode()
+    assert (here / "out/mastery.csv").read_bytes() == expected.encode("utf-8-sig")
     assert expected.startswith("student,a,b,c,room\n001,")
     assert table("out/students.csv")["profile"].tolist() == fit.profiles().tolist()
     np.testing.assert_allclose(table("out/items.csv")["estimate"], fit.item_parameters()["estimate"])

@@ -73,4 +73,4 @@ def test_mastery_is_written_as_pandas_would(tmp_path, monkeypatch):
     carried = pd.DataFrame({"student": ["Zoë", "two\nlines", ""] * 33 + ["007", "a,b"]})
     pc.reporting.write_mastery(mastery, tmp_path / "m.csv", carried)
     expected = mastery.join(carried.add_suffix(" (2)")).to_csv(float_format="%.4f", lineterminator="\n")
-    assert (tmp_path / "m.csv").read_bytes() == expected.encode()
+    assert (tmp_path / "m.csv").read_bytes() == expected.encode("utf-8-sig")
