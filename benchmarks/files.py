@@ -59,6 +59,8 @@ def readers(random, folder, scale):
     for name, columns in (("", log), (" with timestamps", log | stamps)):
         csv.write_csv(pa.table(columns), folder / "log.csv")
         timed(f"read_responses, log of {rows:,} rows{name}", pc.read_responses, folder / "log.csv", target=10)
+    csv.write_csv(pa.table(log), folder / "log.txt", csv.WriteOptions(delimiter=" "))
+    timed(f"read_responses, log of {rows:,} rows with spaces", pc.read_responses, folder / "log.txt", target=10)
     pd.DataFrame(log).to_parquet(folder / "log.parquet")
     timed(f"read_responses, Parquet log of {rows:,} rows", pc.read_responses, folder / "log.parquet")
     wide = pd.DataFrame(random.integers(0, 2, (students, 40), dtype=np.int8)).add_prefix("i")

@@ -65,6 +65,7 @@ def fit(
     extra: Sequence[Any] = (),
     weights: Any = None,
     groups: Any = None,
+    counts: Any = None,
     progress: bool | None = None,
 ) -> Any:
     """Fit a model to students' answers.
@@ -86,6 +87,8 @@ def fit(
         0/1 columns that are not items; they are carried along.
     weights, groups : str, Series or sequence, optional
         For an LCDM: sampling weights, and groups that get their own class proportions.
+    counts : str, Series or sequence, optional
+        How many students each row stands for, in a table of answer patterns.
     progress : bool, optional
         Whether long work shows a bar. By default it does in a terminal or a notebook.
 
@@ -101,7 +104,8 @@ def fit(
     if not isinstance(model, Model):
         raise DataError(f"The first argument of fit is a model, such as LCDM(q), not {type(model).__name__}.")
     where, seed = usable(device), None if seed is None else int(seed)
-    answers = read_responses(data, extra=extra, weights=weights, groups=groups).aligned(model.qmatrix.items)
+    answers = read_responses(data, extra=extra, weights=weights, groups=groups, counts=counts)
+    answers = answers.aligned(model.qmatrix.items)
     answers.require_scored()
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)

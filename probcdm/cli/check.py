@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 import probcdm as pc
-from probcdm.cli import inputs
+from probcdm.cli import inputs, shown
 from probcdm.data import Responses
-from probcdm.data.labels import counted, listed
+from probcdm.data.labels import listed
+from probcdm.marginal.patterns import MAX_PATTERNS
 
 
 def _gaps(data: Responses) -> list[str]:
@@ -26,33 +27,24 @@ def _gaps(data: Responses) -> list[str]:
 
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
-    q, hierarchy = inputs.design(args)
+    data = inputs.responses(args) if args.responses else None
+    q, hierarchy = inputs.design(args, data)
     summary: dict[str, Any] = {"command": "check", "items": q.shape[0], "attributes": q.shape[1]}
-    summary["edges"] = len(hierarchy.edges)
-    lines, notes = (
-        [f"Q-matrix    {q.in_words()}: {listed(q.attributes, 8)}"],
-        [],
-    )
-    if args.hierarchy:
-        lines.append(f"Hierarchy   {counted(len(hierarchy.edges), 'edge')}")
-    if args.responses:
-        data = inputs.responses(args).aligned(q.items)
+    summary |= {"edges": len(hierarchy.edges), "read": shown.readings(responses=data, qmatrix=q, hierarchy=hierarchy)}
+    lines, notes = shown.qmatrix(q) + shown.hierarchy(hierarchy), []
+    if data is not None:
+        data = data.aligned(q.items)
         data.require_scored()
-        right = float(np.mean(data.marks.data > 0))
         summary |= {"students": len(data), "answers": data.n_answers, "carried": list(data.carried)}
-        lines.append(
-            f"Responses   {counted(len(data), 'student')}, {counted(data.n_answers, 'answer')}, {right:.0%} right"
-        )
-        if len(data.carried.columns):
-            lines.append(f"Carried     {listed(data.carried, 8)}")
+        lines += shown.responses(data)
         notes += _gaps(data)
     summary["model"] = repr(inputs.model(args, q, hierarchy))
     lines.append(f"Model       {summary['model']}")
     if args.model == "lcdm":
         soft = (args.structure or "").lower() == "network"
         findings = pc.evaluation.check_qmatrix(q, hierarchy=None if soft else hierarchy, rule=inputs.rules(args, q))
-        if soft:  # the advice to use a network has been taken
-            findings = findings[~findings["message"].str.contains("'network'")]
+        if soft and 2 ** q.shape[1] > MAX_PATTERNS:  # the last finding on size advises a network, which this is
+            findings = findings.drop(findings.index[findings["check"] == "size"][-1:])
         for level, message in zip(findings["level"], findings["message"], strict=True):
             if level == "problem":
                 warnings.warn(message, pc.DataWarning, stacklevel=1)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 import probcdm as pc
-from probcdm.cli import inputs, results
+from probcdm.cli import inputs, results, shown
 from probcdm.cli.folder import Folder
 
 FILES = ["mastery.csv", "students.csv", "items.csv", "fit.nc", "report.html", "summary.json"]
@@ -14,12 +14,16 @@ FILES = ["mastery.csv", "students.csv", "items.csv", "fit.nc", "report.html", "s
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
     folder = Folder(args, FILES)
-    q, hierarchy = inputs.design(args)
-    data = inputs.responses(args).aligned(q.items)
+    answers = inputs.responses(args)
+    q, hierarchy = inputs.design(args, answers)
+    data = answers.aligned(q.items)
     model = inputs.model(args, q, hierarchy)
     progress = False if args.quiet else None
     fit = pc.fit(model, data, args.engine, not args.no_prior, args.seed, args.device, progress=progress)
+    order, told = shown.profile_order(fit)
     with folder.drafts() as drafts:
-        summary = results.write(args, fit, None, drafts)
+        summary = results.write(args, fit, None, drafts) | order
+        summary["read"] = shown.readings(responses=answers, qmatrix=q, hierarchy=hierarchy)
         results.write_summary(summary, drafts)
-    return summary, f"{fit.summary()}\n\n{results.closing(summary)}"
+    read = shown.qmatrix(q, brief=True) + shown.hierarchy(hierarchy, brief=True) + shown.responses(data, brief=True)
+    return summary, "\n".join([*read, "", str(fit.summary()), "", *told, results.closing(summary)])

@@ -12,25 +12,24 @@ from probcdm.data import Hierarchy, QMatrix, Responses
 from probcdm.data.labels import listed, matches, suggestion
 from probcdm.data.readers.sources import open_table
 
+FILE_OPTIONS = ("sheet", "header", "encoding", "extra")
 
-def _given(args: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+def _given(args: Namespace, *names: str, prefix: str = "") -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, prefix + name, None)) is not None}
 
 
 def responses(args: Namespace) -> Responses:
-    names = ("student", "item", "score", "missing", "repeats", "order", "extra", "weights", "groups", "sheet")
-    return pc.read_responses(args.responses, **_given(args, *names))
+    roles = ("student", "item", "score", "order", "weights", "groups", "counts")
+    options = _given(args, *roles, "missing", "blank", "key", "summary_rows", "repeats", *FILE_OPTIONS)
+    return pc.read_responses(args.responses, **options)
 
 
-def design(args: Namespace) -> tuple[QMatrix, Hierarchy]:
-    q = pc.read_qmatrix(
-        args.qmatrix,
-        item=args.qmatrix_item,
-        attribute=args.attribute,
-        separator=args.separator,
-        sheet=args.qmatrix_sheet,
-    )
-    hierarchy = pc.read_hierarchy(args.hierarchy, parent=args.parent, child=args.child, sheet=args.hierarchy_sheet)
+def design(args: Namespace, answers: Responses | None) -> tuple[QMatrix, Hierarchy]:
+    options = _given(args, "attribute", "separator") | _given(args, "item", "rows", *FILE_OPTIONS, prefix="qmatrix_")
+    q = pc.read_qmatrix(args.qmatrix, responses=answers, **options)
+    options = _given(args, "parent", "child") | _given(args, *FILE_OPTIONS, prefix="hierarchy_")
+    hierarchy = pc.read_hierarchy(args.hierarchy, **options)
     hierarchy.indices(q.attributes)
     return q, hierarchy
 

@@ -15,6 +15,8 @@ MODEL_OPTIONS = {
     "hiercdf": ["interaction", "no_pooling", "penalty"],
 }
 
+ANY: dict[str, Any] = {"nargs": "*", "action": "extend"}  # given with no value, it says that there is none
+
 EPILOG = """examples:
   probcdm demo
   probcdm check responses.csv --qmatrix qmatrix.csv
@@ -48,16 +50,27 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _file(group: Any, prefix: str = "") -> None:
+    """The options that each input file has."""
+    add = group.add_argument
+    add(f"--{prefix}sheet", metavar="NAME", help="its sheet, or its object in an R file, if it has several")
+    add(f"--{prefix}header", action=argparse.BooleanOptionalAction, help="whether its first row names the columns")
+    add(f"--{prefix}encoding", metavar="NAME", help="its encoding, such as cp1251")
+
+
 def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
     about = "a row for each student and a 0/1 column for each item, or a log of student,item,score"
-    parser.add_argument("responses", metavar="RESPONSES", type=Path, help=f"{about} (CSV, xlsx, Parquet, SPSS)", **how)
+    parser.add_argument("responses", metavar="RESPONSES", type=_path, help=about, **how)
     group = parser.add_argument_group("reading the responses")
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     group.add_argument("--student", metavar="COLUMN", help="the students' ids, if the header is not a usual one")
     group.add_argument("--item", metavar="COLUMN", help="a log's items")
     group.add_argument("--score", metavar="COLUMN", help="a log's scores")
-    group.add_argument("--missing", metavar="CODE", help='further codes for "not answered", such as 9 -1', **several)
-    group.add_argument("--extra", metavar="COLUMN", help="0/1 columns that are not items", **several)
+    group.add_argument("--missing", metavar="CODE", help='further codes for "not answered", such as 9 -1', **ANY)
+    group.add_argument("--extra", metavar="COLUMN", help="0/1 columns that are not items", nargs="+", action="extend")
     group.add_argument(
         "--repeats",
         choices=["first", "last", "best", "error"],
@@ -65,22 +78,31 @@ def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
         help="which of a student's attempts at an item counts (default: first)",
     )
     group.add_argument("--order", metavar="COLUMN", help='what says which attempt came first, or "rows"')
-    group.add_argument("--sheet", metavar="NAME", help="the sheet, in a workbook that has several")
+    group.add_argument("--key", metavar="FILE|ROW", help="the right answers, where cells hold the students' choices")
+    group.add_argument("--blank", choices=["missing", "wrong"], help="what an empty cell means (default: missing)")
+    group.add_argument("--summary-rows", metavar="LABEL", help="all the rows that are not students", **ANY)
+    group.add_argument("--counts", metavar="COLUMN", help="how many students each row stands for")
+    _file(group)
     return group
 
 
 def _design(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the test")
+    group = parser.add_argument_group("the Q-matrix")
     add = group.add_argument
-    add("--qmatrix", "-q", metavar="Q", type=Path, required=True, help="the attributes that each item needs")
-    add("--hierarchy", metavar="H", type=Path, help="prerequisites, as rows of parent,child")
+    add("--qmatrix", "-q", metavar="Q", type=_path, required=True, help="the attributes that each item needs")
     add("--qmatrix-item", metavar="COLUMN", help="the Q-matrix's items, if the header is not a usual one")
-    add("--attribute", metavar="COLUMN", help="a long Q-matrix's attributes")
+    add("--attribute", metavar="COLUMN", action="append", help="a long Q-matrix's attributes; repeat it for several")
     add("--separator", metavar="TEXT", help="what divides several attributes in one of its cells")
-    add("--parent", metavar="COLUMN", help="the hierarchy's prerequisites")
+    add("--qmatrix-extra", metavar="COLUMN", help="all the columns to leave out", **ANY)
+    add("--qmatrix-rows", choices=["items", "attributes"], help="what its rows are")
+    _file(group, "qmatrix-")
+    group = parser.add_argument_group("the hierarchy")
+    add = group.add_argument
+    add("--hierarchy", metavar="H", type=_path, help="prerequisites, as rows of parent,child")
+    add("--parent", metavar="COLUMN", action="append", help="its prerequisites; repeat it for several")
     add("--child", metavar="COLUMN", help="what depends on them")
-    add("--qmatrix-sheet", metavar="NAME", help="the Q-matrix's sheet")
-    add("--hierarchy-sheet", metavar="NAME", help="the hierarchy's sheet")
+    add("--hierarchy-extra", metavar="COLUMN", help="columns to leave out", **ANY)
+    _file(group, "hierarchy-")
 
 
 def _model(parser: argparse.ArgumentParser) -> None:
@@ -96,7 +118,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
     add("--item-rule", metavar="ITEM=RULE", type=_item_rule, nargs="+", action="extend", help="rules of single items")
     add("--structure", metavar="NAME", help="saturated (default), independent, loglinear, higher-order or network")
     add("--no-monotone", action="store_true", default=None, help="let mastery lower the chance of a right answer")
-    add("--anchors", metavar="FILE", type=Path, help="rows of an earlier items.csv, whose items keep those values")
+    add("--anchors", metavar="FILE", type=_path, help="rows of an earlier items.csv, whose items keep those values")
     add("--weights", metavar="COLUMN", help="sampling weights")
     add("--groups", metavar="COLUMN", help="groups of students that get their own class proportions")
     add = parser.add_argument_group("with --model hiercdf").add_argument
@@ -109,7 +131,7 @@ def _output(parser: argparse.ArgumentParser, **out: Any) -> None:
     group = parser.add_argument_group("output")
     add = group.add_argument
     if out:
-        add("--out", "-o", metavar="DIR", type=Path, **out)
+        add("--out", "-o", metavar="DIR", type=_path, **out)
         add("--overwrite", "--force", action="store_true", help="replace results that are already there")
         add("--no-report", action="store_true", help="leave out report.html")
         add("--title", metavar="TEXT", help="the report's heading")
@@ -156,7 +178,7 @@ def build() -> argparse.ArgumentParser:
         "diagnose new students with a saved fit",
         "Nothing is refitted. Writes mastery.csv, students.csv, report.html and summary.json.",
     )
-    score.add_argument("fit", metavar="FIT", type=Path, help="the fit.nc that 'probcdm fit' wrote, or its folder")
+    score.add_argument("fit", metavar="FIT", type=_path, help="the fit.nc that 'probcdm fit' wrote, or its folder")
     _responses(score).add_argument("--groups", metavar="COLUMN", help="the students' groups, if the fit has groups")
     score.add_argument("--device", **device)
     _output(score, required=True, help="the folder for the results")
@@ -186,6 +208,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The accepted arguments. An option that would have no effect is refused."""
     parser = build()
     args = parser.parse_args(argv)
+    if getattr(args, "key", None) and _path(args.key).is_file():
+        args.key = _path(args.key)  # as an input, it is kept from being replaced
     for model, names in MODEL_OPTIONS.items():
         for name in names:
             if getattr(args, "model", model) != model and getattr(args, name) is not None:

@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 import probcdm as pc
-from probcdm.cli import inputs, results
+from probcdm.cli import inputs, results, shown
 from probcdm.cli.folder import Folder
 from probcdm.data.labels import counted
 
@@ -18,11 +18,13 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     answers = inputs.responses(args)
     fit = pc.load(args.fit / "fit.nc" if args.fit.is_dir() else args.fit, args.device)
     data = fit.responses(answers)
+    order, told = shown.profile_order(fit)
     with folder.drafts() as drafts:
-        summary = results.write(args, fit, data, drafts)
+        summary = results.write(args, fit, data, drafts) | order | {"read": shown.readings(responses=answers)}
         results.write_summary(summary, drafts)
     lines = [
+        *shown.responses(data, brief=True),
         f"Scored {counted(len(data), 'student')} with {fit.model!r}.",
         *(f"Note: {note}" for note in summary["notes"]),
     ]
-    return summary, "\n".join([*lines, "", results.closing(summary)])
+    return summary, "\n".join([*lines, "", *told, results.closing(summary)])

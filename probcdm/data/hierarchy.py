@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import networkx as nx
@@ -10,12 +10,10 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.labels import as_labels, distinct, listed, matches, suggestion
+from probcdm.data.readers.edges import read_edges
 from probcdm.data.readers.sources import Source, open_table
-from probcdm.data.readers.table import OTHER, RIGHT, Table
+from probcdm.data.reading import Reading
 from probcdm.errors import DataError
-
-PARENT_HEADERS = ["parent", "prerequisite", "prereq", "from", "source", "before"]
-CHILD_HEADERS = ["child", "to", "target", "after", "attribute", "skill"]
 
 
 class Hierarchy:
@@ -36,6 +34,8 @@ class Hierarchy:
     >>> Hierarchy([("lexical", "cohesive"), ("cohesive", "morphosyntactic")]).edges
     [('lexical', 'cohesive'), ('cohesive', 'morphosyntactic')]
     """
+
+    reading: Reading | None = None  # the role that each column of its file got
 
     def __init__(self, edges: Iterable[Any] = ()) -> None:
         if isinstance(edges, nx.Graph) and not edges.is_directed():
@@ -122,9 +122,12 @@ NO_EDGES = Hierarchy()
 def read_hierarchy(
     source: Source | Hierarchy | nx.DiGraph | None,
     *,
-    parent: str | None = None,
+    parent: str | Sequence[str] | None = None,
     child: str | None = None,
+    extra: Sequence[Any] | None = None,
     sheet: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
 ) -> Hierarchy:
     """Read a prerequisite graph.
 
@@ -134,9 +137,11 @@ def read_hierarchy(
         A row for each edge under the header ``parent,child``, or a labelled square 0/1 table with
         parents in rows. None gives a graph without edges.
     parent, child : str, optional
-        The two columns, if they have other names.
-    sheet : str, optional
-        The sheet of a workbook that has several.
+        The two columns, if they have other names. ``parent`` may be several columns.
+    extra : sequence, optional
+        Columns to leave out. The reader asks about any other that could add or remove edges.
+    sheet, header, encoding : optional
+        As for :func:`read_responses`. Of two columns without a header, the first is the parent.
 
     Returns
     -------
@@ -148,24 +153,7 @@ def read_hierarchy(
         return NO_EDGES
     if isinstance(source, nx.Graph | list | tuple | np.ndarray):
         return Hierarchy(source)
-    table = open_table(source, "hierarchy", sheet)
-    parents, children = table.find(PARENT_HEADERS, parent), table.find(CHILD_HEADERS, child)
-    if parents is None or children is None or parents is children:
-        return _from_adjacency(table)
-    table.require_filled(children, "child")
-    kept = ~parents.empty  # a child without a parent is a root
-    if not kept.any() or set(children.codes[~kept]) & set(children.codes[kept]):
-        table.require_filled(parents, "parent")
-    return Hierarchy(zip(parents.cells()[kept], children.cells()[kept], strict=True))
-
-
-def _from_adjacency(table: Table) -> Hierarchy:
-    rows, *columns = table.columns
-    square = sorted(map(str, rows.cells())) == sorted(str(column.name) for column in columns)
-    if not square or any((column.marks() == OTHER).any() for column in columns):
-        raise DataError(
-            f"{table.source} has the header {listed(column.name for column in table.columns)}, which does not "
-            "say which column is the prerequisite. Start the file with the header parent,child, or name the two "
-            "columns with parent= and child= (--parent, --child)."
-        )
-    return Hierarchy((parent, column.name) for column in columns for parent in rows.cells()[column.marks() == RIGHT])
+    edges, reading = read_edges(open_table(source, "hierarchy", sheet, header, encoding), parent, child, extra)
+    hierarchy = Hierarchy(edges)
+    hierarchy.reading = reading
+    return hierarchy

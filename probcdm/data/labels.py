@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -18,6 +19,8 @@ def as_text(value: Any) -> str:
     """The text of one cell. A whole number reads the same whether stored as 7 or 7.0."""
     if isinstance(value, str):
         return value.strip()
+    if isinstance(value, list | np.ndarray):
+        return str([as_text(member) for member in value])
     if pd.isna(value):
         return ""
     if isinstance(value, float | np.floating) and value.is_integer():
@@ -98,3 +101,13 @@ def suggestion(label: Any, among: Iterable[Any]) -> str:
     names = {loosely(name): str(name) for name in among}
     near = difflib.get_close_matches(loosely(label), names, n=1)
     return f" Is {str(label)!r} meant to be {names[near[0]]!r}?" if near else ""
+
+
+def natural(label: Any) -> list[Any]:
+    """A key that sorts A2 before A10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(label)))]
+
+
+def stem(label: Any) -> str:
+    """The same for labels that differ only in their numbers, such as Q1 and Q12."""
+    return re.sub(r"\d+", "0", str(label))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,8 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probcdm.data.labels import as_labels, as_text, listed, loosely, matches, positions, suggestion
+from probcdm.data.advice import option
+from probcdm.data.by_student import as_counts, as_groups, as_weights, by_student
+from probcdm.data.labels import as_text, listed, loosely, matches, suggestion
+from probcdm.data.reading import Reading
 from probcdm.errors import DataError
+
+TRANSPOSE = option("rows", "attributes", "Q-matrix")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +34,8 @@ class Responses:
         Each student's sampling weight, and the label of their group.
     notes : tuple of str
         Decisions taken in reading.
+    reading : Reading or None
+        The role that each column of the source got. Print it.
     """
 
     students: pd.Index
@@ -40,6 +47,7 @@ class Responses:
     notes: tuple[str, ...] = ()
     # For a carried column, the error to raise should the Q-matrix call it an item.
     faults: dict[str, str] = field(default_factory=dict)
+    reading: Reading | None = None
 
     @classmethod
     def from_marks(cls, students: pd.Index, items: pd.Index, marks: np.ndarray, **rest: Any) -> Responses:
@@ -98,78 +106,30 @@ class Responses:
         marks.eliminate_zeros()
         return replace(self, marks=marks)
 
-    def with_design(self, weights: Any = None, groups: Any = None) -> Responses:
-        """With sampling weights or groups: each a column's name, a Series by student, or a sequence."""
+    def with_design(self, weights: Any = None, groups: Any = None, counts: Any = None) -> Responses:
+        """With sampling weights, groups or counts: each a column's name, a Series by student, or a sequence."""
         data = self
         if weights is not None:
-            cells = self._by_student(weights, "weights")
-            text = cells if pd.api.types.is_numeric_dtype(cells) else self._decimal_points(cells.astype(str))
-            numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-            bad = ~(np.isfinite(numbers) & (numbers >= 0))
-            if bad.any() or not numbers.any():
-                row = bad.argmax()
-                raise DataError(
-                    f"Student {str(self.students[row])!r} has the weight {str(cells.iloc[row])!r}. Weights "
-                    "must be numbers of zero or more, and not all zero."
-                )
-            data = replace(data, weights=numbers)
+            data = replace(data, weights=as_weights(by_student(weights, "weights", self.students, self.carried)))
         if groups is not None:
-            cells = self._by_student(groups, "groups")
-            labels = pd.Series(as_labels(pd.Index(cells)).astype(str), name=cells.name)
-            if (labels == "").any():
-                who = listed(self.students[(labels == "").to_numpy()])
-                raise DataError(f"Student {who} has no group. Give every student one.")
-            data = replace(data, groups=labels)
+            data = replace(data, groups=as_groups(by_student(groups, "groups", self.students, self.carried)))
+        if counts is not None:
+            cells = by_student(counts, "counts", self.students, self.carried)
+            data = data._expanded(as_counts(cells), [cells.name] if isinstance(counts, str) else [])
         return data
 
-    def _decimal_points(self, weights: pd.Series) -> pd.Series:
-        """A comma is a decimal mark only where some weight shows it and no other has a point."""
-        commas = weights.str.contains(",").to_numpy(dtype=bool)
-        thousands = weights[commas].str.fullmatch(r"[1-9]\d{0,2}(,\d{3})+").all()
-        if commas.any() and (thousands or weights.str.contains(".", regex=False).any()):
-            row = commas.argmax()
-            raise DataError(
-                f"Student {str(self.students[row])!r} has the weight {weights.iloc[row]!r}, whose comma could mark "
-                "decimals or thousands. Write weights as 1234.5."
-            )
-        return weights.str.replace(",", ".")
-
-    def _by_student(self, given: Any, what: str) -> pd.Series:
-        if isinstance(given, str):
-            (at,) = matches([given], self.carried.columns.astype(str))
-            if at < 0:
-                raise DataError(
-                    f"{what}={given!r} is not a column that describes students; those are: "
-                    f"{listed(self.carried) or 'none'}.{suggestion(given, self.carried)}"
-                )
-            return self.carried.iloc[:, at]
-        if isinstance(given, Mapping):
-            given = pd.Series(given).rename_axis("student")
-        if isinstance(given, pd.Series) and self._labels_students(given, what):
-            if given.index.has_duplicates:
-                raise DataError(f"{what} names a student twice. Give one value for each student.")
-            found = positions(self.students, as_labels(given.index))
-            if (found < 0).any():
-                raise DataError(f"{what} lacks student {listed(self.students[found < 0])}. Add them.")
-            return given.iloc[found]
-        if len(given) != len(self):
-            raise DataError(f"{what} has {len(given)} values for {len(self)} students. Give one for each.")
-        return pd.Series(given)
-
-    def _labels_students(self, given: pd.Series, what: str) -> bool:
-        """Whether the index holds ids, not row numbers. pandas keeps consecutive ids in a RangeIndex too."""
-        index = given.index
-        if index.name is not None or not isinstance(index, pd.RangeIndex):
-            return True
-        found = positions(self.students, index)
-        if not index.equals(pd.RangeIndex(len(index))):
-            return bool((found >= 0).any())
-        if (found >= 0).all() and not np.array_equal(given.iloc[found], given):
-            raise DataError(
-                f"{what} is a Series whose index, 0 to {len(index) - 1}, could be row numbers or the students' ids. "
-                f"Pass {what}.rename_axis('student') for ids, or a list with a value for each student in order."
-            )
-        return False
+    def _expanded(self, counts: np.ndarray, spent: list[Any]) -> Responses:
+        """Each row as that many students. The column of counts goes, so that it cannot be applied twice."""
+        data = self.take(np.repeat(np.arange(len(self)), counts))
+        copies = np.arange(len(data)) - np.repeat(counts.cumsum() - counts, counts) + 1
+        students = data.students.astype(str) + "#" + pd.Index(copies).astype(str)
+        carried = data.carried.drop(columns=spent)
+        return replace(
+            data,
+            students=students,
+            carried=carried.set_axis(students) if len(carried.columns) else pd.DataFrame(),
+            faults={name: fault for name, fault in data.faults.items() if name not in spent},
+        )
 
     def carrying(self, names: Iterable[Any]) -> Responses:
         """With the named 0/1 columns taken from the items and carried along instead."""
@@ -198,7 +158,7 @@ class Responses:
         if right_only and self.n_answers < np.diff(self.marks.indptr).astype(bool).sum() * len(set(self.marks.indices)):
             raise DataError(
                 'The responses hold only right answers and empty cells, and an empty cell means "not answered". If '
-                "empty means wrong, fill those cells with 0."
+                f"empty means wrong, read them with {option('blank', 'wrong')}."
             )
 
     def aligned(self, items: pd.Index, extra: Sequence[Any] = ()) -> Responses:
@@ -210,6 +170,8 @@ class Responses:
             If an answered item is not among ``items`` and not named in ``extra``.
         """
         data = self.carrying(extra)
+        if data.reading and data.reading.numbered:
+            return replace(data, items=_by_position(data.items, items), reading=replace(data.reading, numbered=False))
         if data.items.equals(items) and not data.faults:
             return data
         found = matches([*data.items, *data.faults], items)
@@ -219,7 +181,7 @@ class Responses:
         absent = items.delete(found[found >= 0])
         for name, fault in data.faults.items() if len(absent) else ():
             if data.carried[name].isin(["0", "1", 0, 1]).any() and (near := suggestion(name, absent)):
-                raise DataError(f"{fault}{near} If the column is not an item, pass extra=[{name!r}] (--extra {name}).")
+                raise DataError(f"{fault}{near} If the column is not an item, pass {option('extra', [name])}.")
         if data.items.equals(items):
             return data
         unknown = (found < 0) & (np.bincount(data.marks.indices, minlength=len(found)) > 0)
@@ -231,13 +193,30 @@ class Responses:
         return replace(data, items=items, marks=marks)
 
 
+def _by_position(numbered: pd.Index, items: pd.Index) -> pd.Index:
+    """Columns without a header pair off with items that are numbered too."""
+    if not any(list(items.astype(str)) == [str(n + start) for n in range(len(items))] for start in (0, 1)):
+        raise DataError(
+            f"The responses have no header, but the Q-matrix names its items ({listed(items, 3)}), so their order "
+            "cannot be checked. Add a first row to the responses that names the items."
+        )
+    if len(numbered) != len(items):
+        raise DataError(
+            f"The responses have {len(numbered)} columns of scores and no header, but the Q-matrix has {len(items)} "
+            f"items. Give it a row for each column or, if its rows are attributes, pass {TRANSPOSE}."
+        )
+    return items
+
+
 def _unknown_items(unknown: pd.Index, items: pd.Index, found: np.ndarray) -> str:
     if (found < 0).all():
         return (
             f"No item in the responses ({listed(unknown, 3)}) is in the Q-matrix ({listed(items, 3)}). Items "
-            "are matched by name: use the same names in both, with items across the responses and down the Q-matrix."
+            "are matched by name: use the same names in both, with items across the responses and down the Q-matrix. "
+            f"If the Q-matrix has a row for each attribute, read it with {TRANSPOSE}. If the responses have a row for "
+            "each answer, name their columns with student=, item= and score= (--student, --item, --score)."
         )
-    if unknown.inferred_type == "integer" and len(found) >= len(items) and list(unknown[:1]) in ([0], [len(items)]):
+    if len(found) >= len(items) and str(unknown[0]) in ("0", str(len(items))) and str(items[0]).isdigit():
         return (
             f"The responses have {len(found)} numbered items, and the Q-matrix {len(items)} ({listed(items, 3)}), "
             f"but not {listed(unknown, 3)}. Items are matched by name, and an array's are numbered from 0: give both "
@@ -247,5 +226,5 @@ def _unknown_items(unknown: pd.Index, items: pd.Index, found: np.ndarray) -> str
     return (
         f"The responses have item {listed(unknown)}, which the Q-matrix lacks."
         f"{suggestion(unknown[0], unmatched)} Add a row for it to the Q-matrix or, if it is not an item, "
-        f"pass extra=[{str(unknown[0])!r}] (--extra {unknown[0]})."
+        f"pass {option('extra', [str(unknown[0])])}."
     )

@@ -50,6 +50,8 @@ def test_a_variant_reads_as_the_clean_file(read, text):
         ("", "is empty"),
         (WIDE.replace("b,0,1", "b,0,0"), "row 3: item 'b' needs no attribute.*Put a 1"),
         (WIDE.replace("c,1,1", "c,1,2"), "row 4, column 'carry': '2' is not 0 or 1"),
+        ("item,skill1,skill2\n007,1,0\nb,todo,1\nc,1,1\n", "row 3, column 'skill1': 'todo' is not 0 or 1"),
+        ("item,skill,skill1,skill2\n007,sums,1,0\nb,tens,0,1\nc,both,1,1\n", "column 'skill1'.*unclear"),
         (WIDE.replace("c,1,1", "c,1,?"), r"row 4, column 'carry': '\?'"),
         (WIDE.replace("c,", "b,"), "item 'b' is also in row 3"),
         ("item,add,,carry\n007,1,1,0\nb,0,0,1\n", "has no header"),
@@ -57,6 +59,8 @@ def test_a_variant_reads_as_the_clean_file(read, text):
         (LONG.removeprefix("item,attribute\n"), "starts with data"),
         (LONG + LONG, "row 6.*header is repeated"),
         (LONG.replace("c,carry", "c,Carry"), "'carry', 'Carry'"),
+        (LONG.replace("c,carry", "c,carry."), "'carry', 'carry.'"),
+        (LONG + "d,add|carry\ne,add/carry\n", "'add/carry' seems to be several too"),
         (LONG + "d,add; borrow\n", "row 6.*one attribute or several.*--separator"),
         ("item,attribute,main\n007,add,1\nb,carry,1\nc,add,1\nc,carry,0\n", "column 'main'.*unclear"),
     ],
@@ -70,6 +74,11 @@ def test_a_separator_can_be_given_or_ruled_out(read):
     assert list(read(LONG + "d,add; borrow\n", separator=";")) == ["add", "carry", "borrow"]
     assert list(read(LONG + "d,add; borrow\n", separator="")) == ["add", "carry", "add; borrow"]
     assert list(read(LONG + 'd,"ratio, rate"\n')) == ["add", "carry", "ratio, rate"]
+
+
+def test_names_that_look_like_something_else_are_kept(read):
+    assert list(read(LONG.replace("carry", "NA"))) == ["add", "NA"]
+    assert list(read(WIDE.replace("c,", "Median,")).index) == ["007", "b", "Median"]
 
 
 def test_frames_and_arrays():

@@ -2,55 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probcdm.data.labels import as_labels, as_text, distinct, listed, loosely, matches, suggestion
+from probcdm.data.advice import either, switch
+from probcdm.data.labels import as_labels, as_text, distinct, listed, matches, stem, suggestion
+from probcdm.data.readers.cells import BLANK, OTHER, mark, value
+from probcdm.data.readers.headers import USUAL, bare, untyped
+from probcdm.data.reading import Reading
 from probcdm.errors import DataError
-
-WRONG, BLANK, RIGHT, OTHER = -1, 0, 1, 2
-
-MISSING_MARKS = {"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none", ".", "-", "--", "?"}
-MISSING_MARKS |= {"\N{EN DASH}", "\N{EM DASH}", "#null!"}
-WORDS = dict.fromkeys(["true", "yes", "correct", "right", "wahr", "vrai", "verdadero"], RIGHT)
-WORDS |= dict.fromkeys(["false", "no", "incorrect", "wrong", "falsch", "faux", "falso"], WRONG)
-SUMMARY_LABELS = {"total", "totals", "grandtotal", "average", "classaverage", "mean", "answerkey"}
-SUMMARY_LABELS |= {"pointspossible", "maxpoints", "maxscore", "maxmarks", "percentcorrect", "outof", "marksavailable"}
-SUMMARY_LABELS |= {"maximum", "maximummarks", "fullmarks", "possiblepoints", "totalmarks", "totalpoints"}
-ROLES = {"student", "studentid", "userid", "item", "itemid", "question", "parent", "prerequisite"}  # sure headers
-SAMPLE_ROWS = 200  # the header and the separator are found within these
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
-
-
-def _value(text: str) -> str | float:
-    """9, 9.0 and 9,0 are one value."""
-    text = text.lower() if text.isascii() else loosely(text)
-    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
-
-
-def _bare(name: Any) -> str:
-    return re.sub(r"[\W_]", "", loosely(name))
-
-
-def header_row(rows: list[list[str]], source: Any) -> int:
-    """The first row that spans the table; any above it are titles."""
-    filled = [[j for j, cell in enumerate(row) if cell.strip()] for row in rows]
-    width = max(map(len, filled), default=0)
-    if width == 0:
-        raise DataError(f"{source} is empty. Add a header row, and the data below it.")
-    last = max(filled, key=len)[-1]
-    spans = [bool(used) and used[-1] == last and len(used) >= width - 1 for used in filled]
-    top = next(number for number, used in enumerate(filled) if spans[number] or len(used) > max(2, width / 2))
-    # In a narrow table a line such as "Course:,Maths" spans it too, so a sure header just below wins.
-    near = range(top, min(top + 10, len(rows))) if width <= 3 else ()
-    return next((n for n in near if spans[n] and any(_bare(cell) in ROLES for cell in rows[n])), top)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +33,10 @@ class Column:
 
     @cached_property
     def _coded(self) -> tuple[np.ndarray, pd.Index]:
-        codes, values = pd.factorize(self.raw, use_na_sentinel=False)
+        try:
+            codes, values = pd.factorize(self.raw, use_na_sentinel=False)
+        except TypeError:  # lists cannot be hashed
+            codes, values = pd.factorize(np.array([as_text(cell) for cell in self.raw], dtype=object))
         merged, values = distinct(as_labels(pd.Index(values)))  # " a" and "a" are one value
         return merged.astype(np.min_scalar_type(len(values)))[codes], values
 
@@ -88,71 +57,152 @@ class Column:
             return np.asarray(pd.isna(self.raw))
         return np.asarray(self.values == "")[self.codes]
 
+    @cached_property
+    def sample(self) -> pd.Index:
+        """The distinct texts of the first rows, without the empty one."""
+        return self.take(slice(1000)).values.astype(str).drop("", errors="ignore")
+
+    @property
+    def unique(self) -> bool:
+        """Whether no two rows are alike."""
+        return len(self.values) == len(self.raw)
+
     def cells(self) -> pd.Index:
         return self.values[self.codes]
+
+    def text(self, row: Any) -> str:
+        return str(self.take(slice(row, row + 1)).values[0])
 
     def take(self, rows: np.ndarray | slice) -> Column:
         return Column(self.name, self.raw[rows])
 
     def marks(self, missing: Sequence[Any] = ()) -> np.ndarray:
         """RIGHT, WRONG, BLANK or OTHER for each row."""
-        known: dict[Any, int] = {1: RIGHT, 0: WRONG, **WORDS}
-        known |= dict.fromkeys([*MISSING_MARKS, *(_value(as_text(mark)) for mark in missing)], BLANK)
-        marks = [known.get(_value(str(value)), OTHER) for value in self.values.tolist()]
+        codes = {value(as_text(code)) for code in missing}
+        marks = [BLANK if codes and value(text) in codes else mark(text) for text in map(str, self.values.tolist())]
         return np.array(marks, dtype=np.int8)[self.codes]
+
+    def holds_marks(self, missing: Sequence[Any] = ()) -> bool:
+        """Whether most of its first cells are 0, 1 or empty."""
+        return bool(np.mean(self.take(slice(1000)).marks(missing) != OTHER) > 0.5)
+
+    def parallels(self, other: Column) -> bool:
+        """Whether the two pair off one to one, as an id and a name do."""
+        return np.array_equal(self.codes, other.codes)
 
 
 @dataclass(frozen=True)
 class Table:
     """Columns with the name of their source and each row's number in it.
 
-    ``labelled`` says that the first column is known to hold row labels, and ``from_file`` that rows
-    cannot fall back on their positions for names.
+    ``labelled`` says that the first column is known to hold row labels, and ``headed`` that the columns have names
+    rather than numbers. ``header_unsure`` says that a file's first row was taken for a header unasked.
     """
 
     source: str
     columns: list[Column]
     row_numbers: np.ndarray
+    form: str = ""
     labelled: bool = False
+    headed: bool = True
+    header_unsure: bool = False
     from_file: bool = False
+    skipped: tuple[str, ...] = ()
+    what: str = "responses"
+    extra: tuple[Column, ...] = ()  # the columns that the user has left out
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
+    def take(self, rows: np.ndarray) -> Table:
+        return replace(self, columns=[c.take(rows) for c in self.columns], row_numbers=self.row_numbers[rows])
+
+    def without(self, rows: np.ndarray, account: str) -> Table:
+        """Without the rows where the mask is true, which are put down to this account."""
+        numbers = ", ".join(map(str, self.row_numbers[rows][:10]))
+        if rows.all():
+            raise DataError(f"{self.source} has no rows of data besides {account}. Add them.")
+        return replace(self.take(~rows), skipped=(*self.skipped, f"row {numbers}, {account}"))
+
     def tidied(self) -> Table:
         """Without empty rows and nameless empty columns; refuses no rows and repeated names."""
         columns = [column for column in self.columns if column.name != "" or not column.empty.all()]
+        while self.from_file and not self.headed and columns and columns[-1].empty.all():
+            columns.pop()  # a separator ends each line
         filled = np.full(len(self), not self.from_file and len(columns) > 0)
         for column in columns:
             if not filled.all():
                 filled |= ~column.empty
         if not filled.any():
             raise DataError(f"{self.source} has no rows of data. Add a header row, and the data below it.")
+        table = replace(self, columns=columns)
+        table = table if filled.all() else table.take(filled)
+        table._require_header()
         repeated = [name for name, n in Counter(str(c.name) for c in columns).items() if n > 1 and name]
         if repeated:
             raise DataError(
-                f"{self.source} has more than one column named {listed(repeated)}. Give each column its "
-                "own name in a header row."
+                f"{self.source} has more than one column named {listed(repeated)}. Give each column its own name."
             )
-        rows = self.row_numbers
-        if not filled.all():
-            columns, rows = [column.take(filled) for column in columns], rows[filled]
-        return Table(self.source, columns, rows, self.labelled, self.from_file)
+        return table
 
-    def find(self, aliases: Sequence[str], named: str | None = None) -> Column | None:
-        """The column that the user named, or else the first whose header is a known alias."""
-        if named is not None:
-            return self.column(named)
-        headers = {_bare(column.name): column for column in self.columns[::-1]}
-        return next((headers[alias] for alias in aliases if alias in headers), None)
+    def _require_header(self) -> None:
+        """Asks about a first row that has no usual header and looks like the rows below it."""
+        names = [str(column.name) for column in self.columns]
+        if not self.header_unsure or USUAL.intersection(map(bare, names)) or self.labelled:
+            return
+        first, *others = self.columns
+        alike = [str(c.name) in c.sample or stem(c.name) in set(c.sample.map(stem)) - {c.name} for c in self.columns]
+        if first.holds_marks() and all(column.holds_marks() for column in others):
+            scores, numbers = sum(mark(name) != OTHER for name in names if name), "".join(names).isdigit()
+            doubt = scores == len(names) or len(set(names)) < len(names) or (scores > 1 and not numbers)
+        elif others and all(column.holds_marks() for column in others):
+            doubt = names[0] != "" and (alike[0] or all(mark(name) != OTHER for name in names[1:]))
+        else:
+            doubt = (names[0] != "" and alike[0]) or all(alike[1:] or [False])
+        if doubt:
+            raise DataError(self.header_question())
+
+    def header_question(self) -> str:
+        ends = " Without a header, the first column is the prerequisite." if self.what == "hierarchy" else ""
+        return (
+            f"{self.source} starts with data, it seems, and not with a header: {listed(c.name for c in self.columns)}. "
+            f"Pass {switch('header', False, self.what)} if that row is data, or {switch('header', True, self.what)} if "
+            f"it names the columns.{ends}"
+        )
+
+    def headed_by(self, aliases: Sequence[str]) -> list[Column]:
+        """The columns whose headers are among the aliases, in the aliases' order."""
+        found = [column for column in self.columns if bare(column.name) in aliases]
+        return sorted(found, key=lambda column: aliases.index(bare(column.name)))
+
+    def find(self, aliases: Sequence[str]) -> Column | None:
+        """The first of them, if any."""
+        return next(iter(self.headed_by(aliases)), None)
+
+    def choose(self, role: str, columns: list[Column]) -> Column | None:
+        """The first of the columns that could fill a role. Asks if another would give a different result."""
+        for other in columns[1:]:
+            ours, theirs = columns[0].values.astype(str), other.values.astype(str)
+            if not columns[0].parallels(other) or (theirs.isin(ours).any() and not theirs.equals(ours)):
+                raise self.question(role, columns)
+        return columns[0] if columns else None
+
+    def question(self, role: str, columns: list[Column], why: str = "") -> DataError:
+        names = [str(column.name) for column in columns if column.name != ""]
+        why = why or f"more than one column could be the {role}, and they disagree"
+        return DataError(f"{self.source}: {why}. Say which it is: {either(role, names[:8], self.what)}.")
 
     def column(self, name: Any) -> Column:
         named = [column for column in self.columns if column.name != ""]
         names = [str(column.name) for column in named]
-        (at,) = matches([as_text(name)], pd.Index(names))
-        if at >= 0:
-            return named[at]
+        for known in (names, [untyped(own) for own in names]):
+            if len(set(known)) == len(known) and (at := matches([as_text(name)], pd.Index(known))[0]) >= 0:
+                return named[at]
         raise DataError(f"{self.source} has no column {str(name)!r}; it has {listed(names)}.{suggestion(name, names)}")
+
+    def named(self, names: Any) -> list[Column]:
+        """The columns of an option that takes one name, several or None."""
+        return [] if names is None else [self.column(name) for name in ([names] if np.isscalar(names) else names)]
 
     def place(self, column: Column, row: Any) -> str:
         """Where a cell is, for a message."""
@@ -164,23 +214,23 @@ class Table:
             raise DataError(f"{place}: the {what} is empty. Fill it in or delete the row.")
 
     def require_distinct(self, column: Column, what: str, remedy: str) -> None:
-        """Of the labels of a wide table. A row of totals or of the key, at either end, is refused too."""
         self.require_filled(column, what)
-        for row in {*range(len(self))[:2], *range(len(self))[-4:]}:
-            if _bare(label := column.values[column.codes[row]]) in SUMMARY_LABELS:
-                raise DataError(f"{self.place(column, row)}: {label!r} is a summary, not one {what}. Delete the row.")
-        if len(column.values) < len(self):
+        if not column.unique:
             row = pd.Index(column.codes).duplicated().argmax()
             first = self.row_numbers[(column.codes == column.codes[row]).argmax()]
-            raise DataError(
-                f"{self.place(column, row)}: {what} {str(column.cells()[row])!r} is also in row {first}. " + remedy
-            )
+            raise DataError(f"{self.place(column, row)}: {what} {column.text(row)!r} is also in row {first}. {remedy}")
 
     def label_column(self) -> Column | None:
         """The first column, unless it holds answers or flags rather than labels."""
         first = self.columns[0]
-        if self.labelled or first.name == "":
+        if self.labelled or first.name == "" or not first.holds_marks():
             return first
-        if len(first.values) == len(self) > 2:
-            return first
-        return None if np.mean(first.marks() != OTHER) > 0.5 else first
+        return first if len(self) > 2 and first.unique and OTHER in first.marks() else None
+
+    def reading(self, layout: str, roles: dict[str, list[Any]], numbered: bool = False) -> Reading:
+        """The account of this table. Columns without a role are left out."""
+        used = {column for columns in roles.values() for column in columns}
+        roles = roles | {"left out": [column for column in self.columns if column not in used]}
+        names = {role: [str(c.name) or "(no header)" for c in own if c is not None] for role, own in roles.items()}
+        names = {role: own for role, own in names.items() if own}
+        return Reading(self.source, self.form, layout, names, self.skipped, numbered)

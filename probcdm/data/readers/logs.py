@@ -1,0 +1,160 @@
+"""Reads a log with a row for each answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probcdm.data.advice import either, option
+from probcdm.data.labels import listed
+from probcdm.data.readers.attempts import deciding_marks, time_columns
+from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
+from probcdm.data.readers.headers import CHOICE_HEADERS, ITEM_HEADERS, SCORE_HEADERS, STUDENT_HEADERS, bare
+from probcdm.data.readers.other_rows import students_only
+from probcdm.data.readers.scoring import Scoring
+from probcdm.data.readers.table import Column, Table
+from probcdm.data.responses import Responses
+from probcdm.errors import DataError
+
+REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
+ROLES = ("student", "item", "score")
+
+
+def log_columns(
+    table: Table, named: dict[str, Any], scoring: Scoring, keyed: bool, extra: list[str]
+) -> list[Column] | None:
+    """The student, the item and the score, or None if the table is no log."""
+    given = {role: table.column(name) for role, name in named.items() if name is not None}
+    free = [column for column in table.columns if column not in given.values() and str(column.name) not in extra]
+    headers = (STUDENT_HEADERS, ITEM_HEADERS, CHOICE_HEADERS + SCORE_HEADERS if keyed else SCORE_HEADERS)
+    students, items, scores = (
+        [given[role]] if role in given else [column for column in table.headed_by(usual) if column in free]
+        for role, usual in zip(ROLES, headers, strict=True)
+    )
+    if not table.headed and len(table.columns) == 3 and not given and not table.columns[1].holds_marks():
+        advice = ", ".join(option(role, str(n)) for n, role in enumerate(ROLES, 1))
+        raise DataError(f"{table.source} has no header. If it is a log, number its columns, as in {advice}.")
+    partly = any(not column.holds_marks() for column in items) or any(column.holds_marks() for column in scores)
+    repeated = partly and students and not students[0].unique
+    if not ((items and scores) or "item" in given or "score" in given or repeated):
+        return None
+    for role, found in zip(ROLES, (students, items, scores), strict=True):
+        if not found:
+            others = [column for column in free if column not in students + items + scores]
+            others.sort(key=lambda column: column.holds_marks() != (role == "score"))
+            if not any(column.name != "" for column in others):
+                raise DataError(f"{table.source} is a log with no column for the {role}. Add one.")
+            raise table.question(role, others, f"it is a log, but no column has a usual header for the {role}")
+    student = students[0] if "student" in given else _student(table, students, free, items + scores)
+    item = table.choose("item", [column for column in items if len(column.sample)] or items) or items[0]
+    if keyed or "score" in given:
+        choices = [column for column in scores if bare(column.name) in CHOICE_HEADERS]
+        return [student, item, table.choose("score", choices) or scores[0]]
+    return [student, item, _score(table, scores, [c for c in free if c not in (student, item)], student, scoring)]
+
+
+def _student(table: Table, students: list[Column], free: list[Column], taken: list[Column]) -> Column:
+    """A column that differs in every row numbers the answers, unless nothing else could name the students."""
+    repeating = [column for column in students if not column.unique and len(column.sample)]
+    others = [column for column in free if column not in students + taken and column.name != ""]
+    if not repeating and bare(students[0].name) in ("id", "uid") and (others or not taken[0].unique):
+        why = f"{str(students[0].name)!r} differs in every row, so it may number the answers and not the students"
+        raise table.question("student", others + students, why)
+    sure = [column for column in students if bare(column.name) not in ("id", "uid") or column in repeating]
+    return table.choose("student", [column for column in sure if len(column.sample)]) or students[0]
+
+
+def _score(table: Table, scores: list[Column], others: list[Column], student: Column, scoring: Scoring) -> Column:
+    """The column of scores. Another that could be the scores must agree with it."""
+    rivals = [column for column in scores if len(column.sample) and column.holds_marks(scoring.missing)] or scores[:1]
+    if bare(rivals[0].name) in (*CHOICE_HEADERS, "label"):  # these could be true/false answers
+        flags = [c for c in others if c not in rivals and set(c.take(slice(1000)).marks()) - {BLANK} == {RIGHT, WRONG}]
+        rivals += [column for column in flags if _one_each(student.codes, column) is None]
+    if any(not np.array_equal(scoring.marks(rivals[0]), scoring.marks(other)) for other in rivals[1:]):
+        raise table.question("score", rivals)
+    return rivals[0]
+
+
+def from_log(
+    table: Table, used: list[Column], scoring: Scoring, repeats: str, order: str | None, summaries: Sequence[Any] | None
+) -> Responses:
+    places = [table.columns.index(column) for column in used]
+    table, _ = students_only(table, used[0], None, summaries, scoring.missing)
+    students, items, scores = used = [table.columns[at] for at in places]
+    table.require_filled(students, "student")
+    table.require_filled(items, "item")
+    keys = [] if scoring.key is None else scoring.keys(items.values)
+    if None in keys:
+        lacking = listed(item for item, key in zip(items.values, keys, strict=True) if key is None)
+        raise DataError(f"The key has no item {lacking}. Add it, with the key 1 if it is already scored.")
+    marks = scoring.marks(scores, list(map(str, keys)), items.codes)
+    if (marks == OTHER).any():
+        raise DataError(scoring.bad_score(table, scores, marks))
+    scoring.require_blanks_settled(table, [scores], marks)
+    others = [column for column in table.columns if column.name != "" and column not in used]
+    timed = time_columns(table, others, order)
+    answers, notes = _one_answer_each(table, students, items, marks, repeats, timed, order is not None)
+    if scoring.key is not None:
+        right = pd.Series(marks == RIGHT, items.cells())[marks != BLANK].groupby(level=0).sum()
+        notes += scoring.key_notes(table, [scores], right)
+    carried = _described(students, others)
+    roles = {role: [column] for role, column in zip(ROLES, used, strict=True)}
+    roles["carried"] = [column for column in others if str(column.name) in carried]
+    roles["order of attempts"] = [column for column in timed if column not in roles["carried"]]
+    reading = table.reading("a row for each answer", roles)
+    return Responses(students.values, items.values, answers, carried, notes=notes, reading=reading)
+
+
+def _one_answer_each(
+    table: Table, students: Column, items: Column, marks: np.ndarray, repeats: str, timed: list[Column], named: bool
+) -> tuple[sparse.csr_array, tuple[str, ...]]:
+    """The marks by student and item, and a note of any repeats."""
+    shape = len(students.values), len(items.values)
+    # One sort of (cell, mark) puts the answers in place, with any repeats side by side and the best last.
+    cells = np.where(marks == BLANK, -1, students.codes.astype(np.int64) * shape[1] + items.codes)
+    kept, right = np.divmod(np.sort((2 * cells + (marks == RIGHT))[cells >= 0]), 2)
+    again = np.diff(kept, append=-1) == 0
+    notes: tuple[str, ...] = ()
+    if again.any():
+        if repeats == "error":
+            row = (pd.Index(cells).duplicated() & (cells >= 0)).argmax()
+            raise DataError(
+                f"{table.place(items, row)}: student {students.text(row)!r} has answered this item "
+                f"before. Remove the row, or pass {either('repeats', ['first', 'last', 'best'])}."
+            )
+        disputed = kept[again & (np.diff(right, append=0) == 1)]
+        kept, right, how = kept[~again], right[~again], ""
+        if repeats != "best":
+            how = f" (by {listed(column.name for column in timed)})" if timed else " (by row order)"
+            if len(disputed):
+                rows = np.flatnonzero(pd.Series(cells).isin(disputed))
+                decided = deciding_marks(table, timed, named, repeats == "last", rows, cells[rows], marks[rows])
+                right[np.searchsorted(kept, disputed)] = decided == RIGHT
+        notes = (
+            f"{table.source} has {again.sum()} repeated answers; kept {REPEATS[repeats]}{how}. "
+            "repeats= (--repeats) chooses otherwise.",
+        )
+    kind = np.int32 if len(kept) < 2**31 else np.int64
+    starts = np.searchsorted(kept, np.arange(shape[0] + 1) * shape[1]).astype(kind)
+    return sparse.csr_array((2 * right.astype(np.int8) - 1, (kept % shape[1]).astype(kind), starts), shape), notes
+
+
+def _one_each(students: np.ndarray, column: Column) -> np.ndarray | None:
+    """Each student's code in the column, if none of them has two."""
+    own = np.zeros(int(students.max()) + 1, dtype=column.codes.dtype)
+    own[students] = column.codes
+    return own if (own[students] == column.codes).all() else None
+
+
+def _described(students: Column, columns: list[Column]) -> pd.DataFrame:
+    """The columns of a log that have one value for each student. Most that do not show it in their first rows."""
+    carried, head = {}, slice(50_000)
+    for column in columns:
+        likely = _one_each(students.codes[head], column.take(head)) is not None
+        if likely and (own := _one_each(students.codes, column)) is not None:
+            carried[str(column.name)] = column.values[own]
+    return pd.DataFrame(carried, index=students.values) if carried else pd.DataFrame()

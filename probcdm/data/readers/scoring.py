@@ -1,0 +1,129 @@
+"""From the cells of a column to right and wrong: codes for missing, blanks, and the key to raw choices."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probcdm.data.advice import option
+from probcdm.data.labels import as_labels, as_text, listed, matches
+from probcdm.data.readers.cells import BLANK, MISSING_MARKS, OTHER, RIGHT, WRONG, value
+from probcdm.data.readers.headers import ITEM_HEADERS
+from probcdm.data.readers.sources import open_table
+from probcdm.data.readers.table import Column, Table
+from probcdm.errors import DataError
+
+KEY_HEADERS = ["key", "answerkey", "correctanswer", "answer", "correct", "solution"]
+KEY_ADVICE = f"If these are the choices that students made, pass a file of item,key: {option('key', 'key.csv')}."
+OPTIONS = {*"abcdef", *map(float, range(1, 7))}
+
+
+def read_key(source: Any) -> pd.Series:
+    """Each item's right answer, from a mapping, a table of item and key, or one row under the items' names."""
+    if isinstance(source, Mapping | pd.Series):
+        source = pd.DataFrame(list(source.items()), columns=["item", "key"])
+    table = open_table(source, "key", header=True)
+    answers, keys = table.find(KEY_HEADERS), table.headed_by(KEY_HEADERS)
+    if len({tuple(column.cells()) for column in keys}) > 1:
+        raise DataError(f"{table.source}: any of {listed(column.name for column in keys)} could be the key. Keep one.")
+    if answers is None and len(table) == 1:
+        return key_of_row(table.columns, 0)
+    if answers is None or answers is (items := table.find(ITEM_HEADERS) or table.columns[0]):
+        raise DataError(f"{table.source} does not name each key's item. Give it two columns, item,key.")
+    table.require_distinct(items, "item", "Keep one key for each item.")
+    return pd.Series(answers.cells().astype(str), items.values).loc[lambda key: key != ""]
+
+
+def key_of_row(columns: list[Column], row: int) -> pd.Series:
+    key = {str(column.name): column.text(row) for column in columns if column.name != "" and column.text(row)}
+    return pd.Series(list(key.values()), as_labels(key), dtype=str)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The options that say what a cell means."""
+
+    missing: Sequence[Any] = ()
+    blank: str | None = None
+    key: pd.Series | None = None
+    codes_settled: bool = False  # whether ``missing`` was given, even as empty
+
+    def keys(self, items: Any) -> list[str | None]:
+        """Each item's key, or None."""
+        found = [-1] * len(items) if self.key is None else matches(items, self.key.index)
+        return [None if self.key is None or at < 0 else self.key.iloc[at] for at in found]
+
+    def marks(self, column: Column, keys: Sequence[str] = (), items: np.ndarray | int = 0) -> np.ndarray:
+        """RIGHT, WRONG, BLANK or OTHER for each row. With ``keys``, ``items`` says which is each row's."""
+        if keys:
+            chosen = [value(str(cell)) for cell in column.values]
+            skipped = self._skipped()
+            codes = {choice: code for code, choice in enumerate(chosen)}
+            own = np.array([codes[choice] for choice in chosen])[column.codes]
+            right = own == np.array([codes.get(value(key), -1) for key in keys])[items]
+            others = np.array([BLANK if choice in skipped else WRONG for choice in chosen])[column.codes]
+            marks = np.where(right, RIGHT, others).astype(np.int8)
+        else:
+            marks = column.marks(self.missing)
+        if self.blank == "wrong":
+            marks[column.empty] = WRONG
+        return marks
+
+    def _skipped(self) -> set[str | float]:
+        return {*MISSING_MARKS - {"none"}, *(value(as_text(code)) for code in self.missing)}  # "None" is a choice
+
+    def key_notes(self, table: Table, columns: list[Column], right: pd.Series) -> tuple[str, ...]:
+        """What suggests a faulty key. ``right`` counts the right answers to each answered item."""
+        if self.key is None:
+            return ()
+        if not right.any():
+            raise DataError(
+                f"{table.source}: no answer equals its key ({listed(self.key, 3)} for {listed(self.key.index, 3)}). "
+                "Write the items and choices in the key as they are in the responses."
+            )
+        notes = []
+        if not right.all():
+            notes.append(f"{table.source}: nobody chose the key of {listed(right.index[right == 0])}. Check the key.")
+        keys = set(self.key.map(value))
+        strays = {str(cell) for c in columns for cell in c.values if value(str(cell)) not in keys | OPTIONS}
+        strays = {cell for cell in strays if value(cell) not in self._skipped()}
+        if strays and keys <= OPTIONS:
+            if not self.codes_settled:
+                raise DataError(
+                    f"{table.source} has the choice {listed(sorted(strays))}, which does not look like an option. List "
+                    f'those that mean "not answered", as in {option("missing", sorted(strays)[:5])}, or pass '
+                    f"{option('missing', [])} if all are wrong answers."
+                )
+            notes.append(f"{table.source}: took {listed(sorted(strays))} as wrong answers.")
+        return tuple(notes)
+
+    def require_blanks_settled(self, table: Table, columns: list[Column], marks: np.ndarray) -> None:
+        """Asks where hardly any answer is wrong and many cells are empty, as when only right answers are marked."""
+        wrong, right = (int(np.count_nonzero(marks == own)) for own in (WRONG, RIGHT))
+        if self.blank or 20 * wrong > right or len(table) < 2:
+            return
+        empty = sum(int(column.empty.sum()) for column in columns if not column.empty.all())
+        if right and empty >= max(10, right / 10, 5 * wrong):
+            raise DataError(
+                f"{table.source} has {right:,} right answers, {wrong:,} wrong and {empty:,} empty cells. Is a blank "
+                f"wrong? If empty means wrong, pass {option('blank', 'wrong')}; if it means not answered, "
+                f"{option('blank', 'missing')}."
+            )
+
+    def bad_score(self, table: Table, column: Column, marks: np.ndarray) -> str:
+        """Only what could be a code is offered as missing: partial credit or a choice would be lost that way."""
+        row = (marks == OTHER).argmax()
+        text = column.text(row)
+        start = f"{table.place(column, row)}: the score {text!r} is not 0 or 1."
+        cell, odd = value(text), column.take(marks == OTHER).sample
+        if (isinstance(cell, float) and not cell.is_integer()) or re.match(r"[\d.,]+ ?[/%]", text):
+            return f"{start} Recode partial credit as 1 (right) or 0 (wrong)."
+        if not (marks == WRONG).any() and (len(odd) > 1 or cell in OPTIONS) and cell != 9:
+            return f"{start} {KEY_ADVICE} Otherwise recode them as 1 (right) or 0 (wrong)."
+        advice = option("missing", [*map(as_text, self.missing), text])
+        return f'{start} Recode a mark as 1 (right) or 0 (wrong). Only if it means "not answered", pass {advice}.'

@@ -1,0 +1,169 @@
+"""Reads a table with a row for each student."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probcdm.data.advice import option
+from probcdm.data.labels import as_labels, listed, matches, stem
+from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG
+from probcdm.data.readers.headers import COUNT_HEADERS, STUDENT_HEADERS, bare
+from probcdm.data.readers.other_rows import key_label, students_only
+from probcdm.data.readers.scoring import Scoring, key_of_row, read_key
+from probcdm.data.readers.table import Column, Table
+from probcdm.data.responses import Responses
+from probcdm.errors import DataError
+
+DISTINCT = (
+    "Keep one row for each student, or name the id column with student= (--student); for a log of answers, also name "
+    "item= and score= (--item, --score)."
+)
+
+
+def _can_name(column: Column) -> bool:
+    """Whether it tells the rows apart, and holds neither times nor measurements."""
+    return column.unique and not column.empty.any() and not _measures(column)
+
+
+def _measures(column: Column) -> bool:
+    return len(column.sample) > 0 and column.sample.str.match(rf"{DATE}|\d\d?:\d\d|\d+\.\d*[1-9]\d\d+$").all()
+
+
+def _counts_rows(column: Column) -> bool:
+    numbers = [int(text) for text in column.sample if text.isdecimal()]  # a summary row may have a word
+    return 2 * len(numbers) > len(column.sample) and numbers[0] <= 1 and set(np.diff(numbers)) <= {1}
+
+
+def student_column(table: Table, extra: list[str]) -> Column | None:
+    """The first column or, if that cannot name the students, one with a usual header."""
+    free = replace(table, columns=[column for column in table.columns if str(column.name) not in extra])
+    if not free.columns:
+        return None
+    first = free.label_column()
+    if first is not None and not first.unique:
+        like_an_item = any(stem(column.name) == stem(first.name) for column in free.columns[1:2])
+        first = None if like_an_item or first is not table.columns[0] else first
+    usual = [column for column in free.headed_by(STUDENT_HEADERS) if column is not first]
+    fit = [column for column in usual if _can_name(column)]
+    if first is None or first.name == "":
+        return next(iter(fit + usual), first)
+    if bare(first.name) in set(STUDENT_HEADERS) - {"id"}:
+        return first
+    if _measures(first) and not usual:
+        why = f"the first column, {str(first.name)!r}, does not look like students' names or ids"
+        worded = sorted(filter(_can_name, free.columns), key=lambda column: not column.text(0)[0].isalpha())
+        raise table.question("student", [*worded, first], why)
+    if fit and _counts_rows(first) and not first.values.equals(fit[0].values):
+        raise table.question("student", [*fit, first], f"{str(first.name)!r} may only number the rows")
+    return first if _can_name(first) or bare(first.name) == "id" else (fit or usual or [first])[0]
+
+
+def _keyed(table: Table, labels: Column | None, key: Any, rows_settled: bool) -> tuple[Table, pd.Series | None]:
+    """The table without any key row, and the key."""
+    if labels is None:
+        return table, None if key is None else read_key(key)
+    unasked = key is None and not rows_settled
+    label: Any = key_label(labels) if unasked else key
+    at = matches([label], labels.values)[0] if isinstance(label, str) else -1
+    if at < 0:
+        if isinstance(key, str) and not Path(key).expanduser().exists():
+            raise DataError(f"key={key!r} is neither a file nor a row of {table.source}. Check the name.")
+        return table, None if key is None else read_key(key)
+    rows, others = labels.codes == at, [column for column in table.columns if column is not labels]
+    found = key_of_row(others, rows.argmax())
+    if unasked and not (len(found) > 1 and found.str.fullmatch("[A-Za-z]").all()):
+        return table, None  # only letters are surely choices; the row is asked about with any summaries
+    return table.without(rows, f"the key ({label!r})"), found
+
+
+def _is_item(marks: np.ndarray, numbered: bool) -> bool:
+    """Whether a column with some other values is plainly an item. If not, the Q-matrix will say."""
+    filled, other = int(np.count_nonzero(marks)), int(np.count_nonzero(marks == OTHER))
+    return bool((marks == WRONG).any()) and 2 * other <= filled and (numbered or other <= max(2, filled / 20))
+
+
+def from_wide(
+    table: Table,
+    labels: Column | None,
+    scoring: Scoring,
+    key: Any,
+    extra: list[str],
+    summary_rows: Sequence[Any] | None,
+) -> Responses:
+    at = None if labels is None else table.columns.index(labels)
+    table, found = _keyed(table, labels, key, summary_rows is not None)
+    scoring = replace(scoring, key=found)
+    if labels is not None and table.headed and scoring.keys([labels.name])[0]:
+        at = labels = None  # it is an item
+    notes: tuple[str, ...] = ()
+    if at is not None:
+        others = [c for j, c in enumerate(table.columns) if j != at and str(c.name) not in extra]
+        scores = [column for column in others if column.holds_marks(scoring.missing) and not column.empty.all()]
+        table, notes = students_only(table, table.columns[at], scores, summary_rows, scoring.missing)
+        labels = table.columns[at]
+        table.require_distinct(labels, "student", DISTINCT)
+    students = pd.RangeIndex(1, len(table) + 1) if labels is None else labels.cells()
+    free = [column for column in table.columns if column is not labels and str(column.name) not in extra]
+    free = [column for column in free if column.name != "" or not column.empty.all()]
+    marks, faults = _scored(table, free, scoring)
+    if not marks:
+        hint = "" if len(table.columns) > 1 else " It has one column: divide the cells with commas, semicolons or tabs."
+        raise DataError(f"{table.source} has no column of 0/1 scores.{hint} {next(iter(faults.values()), '')}".strip())
+    columns, dense = list(marks), np.stack(list(marks.values())).T.copy()
+    items = as_labels(column.name for column in columns) if table.headed else pd.RangeIndex(1, len(columns) + 1)
+    scoring.require_blanks_settled(table, columns, dense)
+    if scoring.key is not None:
+        notes += scoring.key_notes(table, columns, pd.Series((dense == RIGHT).sum(axis=0), items)[dense.any(axis=0)])
+    if scoring.blank == "wrong" and (absent := np.all([column.empty for column in columns], axis=0)).any():
+        notes += (f"{table.source}: {listed(students[absent])} left every item blank, and so got all wrong.",)
+    kept = [column for column in table.columns if column is not labels and column not in marks and column.name != ""]
+    _refuse_patterns(table, [column for column in kept if column in free], dense)
+    carried = pd.DataFrame({str(c.name): c.cells() for c in kept}, index=students) if kept else pd.DataFrame()
+    roles: dict[str, list[Any]] = {"student": [labels], "items": columns, "carried": kept}
+    layout = "a row for each student" + (", numbered from 1" if labels is None else "")
+    reading = table.reading(layout, roles, numbered=not table.headed)
+    return Responses.from_marks(students, items, dense, carried=carried, notes=notes, faults=faults, reading=reading)
+
+
+def _scored(table: Table, columns: list[Column], scoring: Scoring) -> tuple[dict[Column, np.ndarray], dict[str, str]]:
+    """The marks of each item; and for each other column, the error should the Q-matrix call it an item."""
+    marks, faults = {}, {}
+    stems = Counter(stem(column.name) for column in columns)
+    keys = scoring.keys([column.name for column in columns] if table.headed else range(1, len(columns) + 1))
+    for column, key in zip(columns, keys, strict=True):
+        name, found = str(column.name), scoring.marks(column, [key] if key else [])
+        if scoring.key is not None and key is None and table.headed:
+            faults[name] = f"The key has no item {name!r}. Add it, with the key 1 if it is already scored."
+        elif scoring.key is not None and key is None:
+            raise DataError(f"{table.source} has {len(columns)} items, but the key does not number them all from 1.")
+        elif not (found == OTHER).any():
+            if name == "":
+                place = table.place(column, (found != BLANK).argmax())
+                raise DataError(f"{place}: this column of scores has no header. Give it its item's name.")
+            marks[column] = found
+        elif _is_item(found, stems[stem(name)] > 1) or not table.headed:
+            hint = f" If the column is not an item, pass {option('extra', [name])}."
+            raise DataError(scoring.bad_score(table, column, found) + hint)
+        elif name:
+            faults[name] = scoring.bad_score(table, column, found)
+    return marks, {name: fault for name, fault in faults.items() if name}
+
+
+def _refuse_patterns(table: Table, carried: list[Column], marks: np.ndarray) -> None:
+    """Rows that all differ, beside a column of frequencies, are answer patterns rather than students."""
+    for column in carried:
+        whole = bare(column.name) in COUNT_HEADERS and all(re.fullmatch(r"\d+", text) for text in column.sample)
+        if whole and len(np.unique(marks, axis=0)) == len(marks):
+            name = str(column.name)
+            raise DataError(
+                f"{table.source}: the column {name!r} may say how many students gave each row's answers. Pass "
+                f"{option('counts', name)} if so, or {option('extra', [name])} if each row is one student."
+            )
