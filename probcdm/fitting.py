@@ -72,6 +72,7 @@ def fit(
     extra: Sequence[Any] = (),
     weights: Any = None,
     groups: Any = None,
+    counts: Any = None,
     progress: bool | None = None,
 ) -> Any:
     """Fit a model to students' answers.
@@ -95,6 +96,8 @@ def fit(
         0/1 columns that are not items; they are carried along.
     weights, groups : str, Series or sequence, optional
         For an LCDM: sampling weights, and groups that get their own class proportions.
+    counts : str, Series or sequence, optional
+        How many students each row stands for, in a table of answer patterns.
     progress : bool, optional
         Whether long work shows a bar. By default it does in a terminal or a notebook.
 
@@ -112,7 +115,8 @@ def fit(
     FLAG.require("prior", prior)
     where, seed, chosen = usable(device), None if seed is None else int(seed), _engine(engine)
     data = _nobody(model) if data is None else data
-    answers = read_responses(data, extra=extra, weights=weights, groups=groups).aligned(model.qmatrix.items)
+    answers = read_responses(data, extra=extra, weights=weights, groups=groups, counts=counts)
+    answers = answers.aligned(model.qmatrix.items)
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
         if not problem.size:

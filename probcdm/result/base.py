@@ -14,8 +14,7 @@ from scipy import sparse
 
 from probcdm.data import Responses, read_responses
 from probcdm.data.labels import listed, matches, positions, suggestion
-from probcdm.data.qmatrix import ITEM_HEADERS
-from probcdm.data.readers.answer_files import STUDENT_HEADERS
+from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
 from probcdm.errors import DataError
 from probcdm.inference import Estimate

@@ -287,6 +287,8 @@ class LCDMFit(Fit):
     def profiles(self, new: Any = None) -> pd.Series:
         """Each student's most probable pattern. Of patterns that tie, it gives the first listed.
 
+        A pattern has a digit for each attribute, in the order of the result's ``attrs["attributes"]``.
+
         Where patterns are too many to list, it finds the most probable pattern at each level of ability, and gives
         the one of those that is most probable over all levels. Without a general ability that is exact.
         """
@@ -295,7 +297,9 @@ class LCDMFit(Fit):
             (self.listed, len(self._patterns)) if self.model.listable else (self, 0),
         )
         best = pattern_names(fit._ask(data, lambda posterior: posterior.best_patterns(), width))
-        return pd.Series(best, data.students.rename("student"), name="pattern")
+        profiles = pd.Series(best, data.students.rename("student"), name="pattern")
+        profiles.attrs["attributes"] = self.model.qmatrix.attributes.tolist()
+        return profiles
 
     def indistinguishable(self) -> list[list[str]]:
         """The sets of patterns that no item tells apart."""
@@ -357,7 +361,7 @@ class LCDMFit(Fit):
         if not self.problem.listed:
             return super()._details()
         common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
-        return [*super()._details(), f"Commonest patterns\n{common}"]
+        return [*super()._details(), f"Commonest patterns (of {listed(self.model.qmatrix.attributes, 16)})\n{common}"]
 
 
 def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:
