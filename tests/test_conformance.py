@@ -134,7 +134,7 @@ REFUSED = {
     "no answers": OF_ESTIMATES + OF_ANSWERS + "predict() report()",
     "no data": OF_ESTIMATES + OF_ANSWERS,
     "pooled HierCDF": OF_PATTERNS,
-    "HierCDF": OF_PATTERNS + "mastery_interval mastery_sd",
+    "HierCDF": OF_PATTERNS + "mastery_interval mastery_sd log_likelihoods",
     "IRT": OF_PATTERNS + OF_READINESS + OF_MASTERY,
     "NeuralCD": OF_PATTERNS + OF_READINESS,
 }

@@ -43,7 +43,8 @@ def loo_pit(tree):
 @pytest.fixture(scope="module")
 def sampled(small):
     engine = Gibbs(draws=250, r_hat=1.05, ess=100)
-    models = {"lcdm": pc.LCDM(small_q()), "dina": pc.LCDM(small_q(), "dina")}
+    weak = pc.LCDM(small_q(), pc.models.LogLinearRule(strength=2), pc.models.Saturated(2))  # every parameter counts
+    models = {"lcdm": weak, "dina": pc.LCDM(small_q(), "dina")}
     return {name: pc.fit(model, small.responses, engine) for name, model in models.items()}
 
 

@@ -116,6 +116,8 @@ def _leave_one_out(fit: Fit, first: Fit) -> dict[str, Any]:
     """ArviZ's elpd_loo and its se, where they are sound; and a note of any doubt."""
     if not np.allclose(first.weights, fit.weights[positions(first.data.students, fit.data.students)]):
         return {"note": "Its weights differ from the first fit's, so only log_loss can be compared."}
+    if not fit.estimate.draws:
+        return {"note": "Nothing was estimated, so its log-likelihood is its elpd_loo."}
     if fit.n_draws == 1 and len(fit.data) > MAX_LOO_STUDENTS:
         return {"note": "With this many students elpd_loo is slow. Ask for it with arviz.loo(fit.to_arviz())."}
     import arviz

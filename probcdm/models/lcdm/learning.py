@@ -24,7 +24,7 @@ LOG_SIZE = (4.0, 2.0)  # the mean and standard deviation of the log-normal prior
 
 def learn(problem: BoundDesign) -> Values:
     """What :meth:`BoundDesign.hold` takes."""
-    centre, roster = problem.structure.centre(), problem.marginaliser.roster
+    centre, roster = problem.structure.simpler(), problem.marginaliser.roster
     if centre is None and not any(part.learns for part in problem.item_parts):
         return {}
     everyone = replace(roster, cohort=0 * roster.cohort, n_cohorts=1)

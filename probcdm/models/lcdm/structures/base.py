@@ -52,7 +52,7 @@ class PopulationPart(BoundPart):
         if len(cohorts) > 1:
             self.priors = copied(self.priors, len(cohorts))
 
-    def centre(self) -> CentrePart | None:
+    def simpler(self) -> CentrePart | None:
         """The simpler structure toward which its prior is learnt, if it is."""
         return None
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from probcdm.models.lcdm.structures.base import BuiltInStructure, CentrePart, PatternSpace, PopulationPart, log_of
 from probcdm.models.lcdm.structures.scored import Centre
+from probcdm.models.lcdm.structures.shifted import ShiftedDirichlet
 from probcdm.program.parts import TRACE
 from probcdm.program.sites import Values
 from probcdm.settings import NOT_NEGATIVE, check
@@ -41,6 +42,7 @@ class Saturated(BuiltInStructure):
 
 class _SaturatedPart(PopulationPart):
     exact = conjugate = True
+    shifted: ShiftedDirichlet | None = None
 
     def __init__(self, space: PatternSpace, strength: float | None) -> None:
         sizes = np.bincount(space.classes)
@@ -51,16 +53,19 @@ class _SaturatedPart(PopulationPart):
         self.tilted, self.pseudo_counts = False, self.concentration - 1
         self.priors = {"class_probabilities": dist.Dirichlet(self.concentration)}
 
-    def centre(self) -> CentrePart | None:
+    def simpler(self) -> CentrePart | None:
         return Centre(self.space) if self.learns else None
 
     def hold(self, learnt: Values) -> None:
-        if (concentration := learnt.get("class_concentration")) is not None:
-            self.tilted = True
-            self.pseudo_counts = self.concentration = concentration.squeeze(0)
-            self.priors = {
-                "class_probabilities": dist.Dirichlet(self.concentration).to_event(int(len(concentration) > 1))
-            }
+        if (concentration := learnt.get("class_concentration")) is None:
+            return
+        self.tilted = True
+        self.pseudo_counts = self.concentration = concentration.squeeze(0)
+        if len(concentration) == 1:
+            parts = self.space.tensor(self.space.patterns) / self.sizes[:, None]
+            attributes = parts.new_zeros(len(self.concentration), parts.shape[1]).index_add_(0, self.classes, parts)
+            self.shifted = ShiftedDirichlet(self.concentration, attributes)
+        self.priors = {"class_probabilities": self.shifted or dist.Dirichlet(concentration).to_event(1)}
 
     def tilt(self, values: Values) -> Tensor | float:
         return log_of(values["class_probabilities"]).flatten(1).sum(1) if self.tilted else 0.0
@@ -80,12 +85,23 @@ class _SaturatedPart(PopulationPart):
             return counts
         return torch.zeros_like(values["class_probabilities"]).index_add_(-1, self.classes, counts)
 
+    def _shares(self, mass: Tensor, counts: Tensor, prior: bool, draw: bool) -> Values:
+        if prior and self.shifted is not None:
+            mass = (mass * self.shifted.weights(counts, draw)).clamp(min=1e-300)
+        return {"class_probabilities": mass / mass.sum(-1, keepdim=True)}
+
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
-        counts = self.pooled(values, counts) + (prior * self.pseudo_counts + TRACE)
-        return {"class_probabilities": counts / counts.sum(-1, keepdim=True)}
+        counts = self.pooled(values, counts)
+        return self._shares(
+            counts + (self.pseudo_counts if prior and self.tilted else prior * self.pseudo_counts + TRACE),
+            counts,
+            prior,
+            False,
+        )
 
     def draw(self, values: Values, counts: Tensor) -> Values:
-        return {"class_probabilities": dist.Dirichlet(self.pooled(values, counts) + self.concentration).sample()}
+        counts = self.pooled(values, counts)
+        return self._shares(dist.Dirichlet(counts + self.concentration).sample(), counts, True, True)
 
 
 @dataclass(frozen=True)
