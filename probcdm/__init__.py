@@ -11,6 +11,7 @@ _HOMES = {
     "probcdm.data": ["Hierarchy", "QMatrix", "Responses", "read_hierarchy", "read_qmatrix", "read_responses"],
     "probcdm.models": ["LCDM", "Baseline", "HierCDF"],
     "probcdm.result": ["Fit"],
+    "probcdm.choosing": ["default_model"],
     "probcdm.fitting": ["fit", "load"],
     "probcdm.simulation": ["simulate"],
     "probcdm.result.partitions": ["score_parts"],
@@ -25,6 +26,7 @@ __all__ += [*_MODULES, *(name for names in _HOMES.values() for name in names)]
 
 if TYPE_CHECKING:
     from probcdm import evaluation, inference, models, reporting
+    from probcdm.choosing import default_model
     from probcdm.data import (
         Hierarchy,
         QMatrix,

@@ -38,11 +38,12 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         summary |= {"students": len(data), "answers": data.n_answers, "carried": list(data.carried)}
         lines += shown.responses(data)
         notes += _gaps(data)
-    summary["model"] = repr(inputs.model(args, q, hierarchy))
-    lines.append(f"Model       {summary['model']}")
-    if args.model == "lcdm":
-        soft = (args.structure or "").lower() == "network"
-        findings = pc.evaluation.check_qmatrix(q, hierarchy=None if soft else hierarchy, rule=inputs.rules(args, q))
+    model = inputs.model(args, q, hierarchy, data)
+    summary["model"] = repr(model)
+    lines += [f"Model       {model!r}", *[f"{'':<12}{model.reason}"] * bool(model.reason)]
+    if isinstance(model, pc.LCDM):
+        soft = model.network is not None
+        findings = pc.evaluation.check_qmatrix(q, hierarchy=None if soft else hierarchy, rule=model.rules)
         if soft and 2 ** q.shape[1] > MAX_PATTERNS:  # the last finding on size advises a network, which this is
             findings = findings.drop(findings.index[findings["check"] == "size"][-1:])
         for level, message in zip(findings["level"], findings["message"], strict=True):

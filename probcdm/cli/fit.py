@@ -17,7 +17,7 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     answers = inputs.responses(args)
     q, hierarchy = inputs.design(args, answers)
     data = answers.aligned(q.items)
-    model = inputs.model(args, q, hierarchy)
+    model = inputs.model(args, q, hierarchy, data)
     progress = False if args.quiet else None
     fit = pc.fit(model, data, args.engine, not args.no_prior, args.seed, args.device, progress=progress)
     order, told = shown.profile_order(fit)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import probcdm as pc
@@ -68,7 +69,10 @@ def _anchors(args: Namespace, q: QMatrix) -> pd.DataFrame | None:
     return frame if scale is None else frame.assign(scale=scale.cells())
 
 
-def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy) -> Any:
+def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy, data: Responses | None) -> Any:
+    if not _given(args, "model", "rule", "item_rule", "structure", "no_monotone", "anchors"):
+        one_student = Responses.from_marks(pd.Index([0]), q.items, np.ones((1, len(q.items))))
+        return pc.default_model(q, data or one_student, hierarchy)
     if args.model == "hiercdf":
         return pc.HierCDF(q, hierarchy, pooling=not args.no_pooling, **_given(args, "interaction", "penalty"))
     options: dict[str, Any] = _given(args, "structure") | {

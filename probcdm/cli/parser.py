@@ -107,8 +107,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--model",
         choices=list(MODEL_OPTIONS),
         type=str.lower,
-        default="lcdm",
-        help="lcdm (default): mastered or not; hiercdf: degrees of mastery, for hundreds of attributes",
+        help="lcdm: mastered or not; hiercdf: degrees of mastery. With no model options, the data's shape decides",
     )
     add = parser.add_argument_group("with --model lcdm").add_argument
     add("--rule", metavar="NAME", help="lcdm (default), dina, dino, acdm, crum or rrum")
@@ -209,6 +208,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         args.key = expanded(args.key)  # as an input, it is kept from being replaced
     for model, names in MODEL_OPTIONS.items():
         for name in names:
-            if getattr(args, "model", model) != model and getattr(args, name) is not None:
+            if (getattr(args, "model", model) or "lcdm") != model and getattr(args, name) is not None:
                 parser.exit(2, f"probcdm {args.command}: error: --{name.replace('_', '-')} needs --model {model}\n")
     return args

@@ -50,3 +50,9 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keys = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return first, inverse
+
+
+def equal_columns(matrix: np.ndarray) -> list[np.ndarray]:
+    """The sets of columns that are equal."""
+    copy = distinct_rows(matrix.T)[1] if len(matrix) else np.zeros(matrix.shape[1], dtype=int)
+    return [np.flatnonzero(copy == k) for k in np.flatnonzero(np.bincount(copy) > 1)]

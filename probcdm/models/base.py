@@ -90,6 +90,7 @@ class Model:
     qmatrix: QMatrix
     hierarchy: Hierarchy
     edges: np.ndarray  # (E, 2) the hierarchy, on attributes' positions
+    reason = ""  # why it was chosen, if not by the user
     extensions: tuple[Callable[[Any], Any], ...] = ()
     _last: tuple[Any, torch.device, BoundModel] | None = None
 

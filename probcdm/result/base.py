@@ -18,6 +18,7 @@ from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
 from probcdm.errors import DataError
 from probcdm.inference import Estimate
+from probcdm.marginal.patterns import equal_columns
 from probcdm.models import Model
 from probcdm.models.base import BoundModel
 from probcdm.program.sites import Values, n_draws
@@ -259,7 +260,7 @@ class Fit:
     def notes(self) -> list[str]:
         """What a reader of the results should know, in plain sentences."""
         q, marks = self.model.qmatrix, self.data.marks
-        notes = list(self.data.notes)
+        notes = [self.model.reason] * bool(self.model.reason) + list(self.data.notes)
         if not self.estimate.draws:
             notes.append("Nothing was estimated: the results rest on the given tables and items, taken as exact.")
         if not len(self.data):
@@ -282,6 +283,20 @@ class Fit:
             notes.append(
                 f"No answer bears on attribute {listed(q.attributes[unseen])}; its mastery comes from the "
                 "prior and the other attributes."
+            )
+        needs = q.matrix[answers > 0]
+        if not self.estimate.draws:
+            return notes
+        if (lone := needs.sum(axis=0) == 1).any():
+            notes.append(
+                f"One item alone bears on attribute {listed(q.attributes[lone])}, so the answers cannot tell it "
+                "from luck on that item; the prior does."
+            )
+        twins = [same for same in equal_columns(needs) if needs[:, same[0]].any()]
+        for same in twins[:3]:
+            notes.append(
+                f"{listed(q.attributes[same])} are needed by exactly the same items, so the answers cannot show which "
+                "of them a student lacks."
             )
         return notes
 

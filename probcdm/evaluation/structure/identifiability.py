@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 from probcdm.data import QMatrix, read_hierarchy, read_qmatrix
 from probcdm.data.labels import listed
-from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, distinct_rows
+from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, equal_columns
 from probcdm.models.lcdm.items.groups import MAX_GROUPS
 from probcdm.models.lcdm.items.rules import DINA, DINO
 from probcdm.models.lcdm.model import item_rules
@@ -64,14 +64,8 @@ def _coverage(q: QMatrix) -> Findings:
         yield "ok", "coverage", "Every attribute is measured by at least three items."
 
 
-def _alike(matrix: np.ndarray) -> list[np.ndarray]:
-    """The sets of columns that are equal."""
-    copy = distinct_rows(matrix.T)[1] if len(matrix) else np.zeros(matrix.shape[1], dtype=int)
-    return [np.flatnonzero(copy == k) for k in np.flatnonzero(np.bincount(copy) > 1)]
-
-
 def _twins(q: QMatrix, ancestors: np.ndarray, gate: np.ndarray) -> Findings:
-    sets = [same for same in _alike(q.matrix) if q.matrix[:, same[0]].any()]
+    sets = [same for same in equal_columns(q.matrix) if q.matrix[:, same[0]].any()]
     if sets:
         ordered = all(ancestors[np.ix_(same, same)].sum() == len(same) * (len(same) - 1) // 2 for same in sets)
         more = f" The same holds for {len(sets) - 1} more sets of attributes." if len(sets) > 1 else ""
@@ -114,7 +108,7 @@ def _gate_identifiability(q: QMatrix, ancestors: np.ndarray) -> Findings:
     own = q.matrix & (q.matrix.sum(axis=1, keepdims=True) == 1)
     if not own.any(axis=0).all():
         return
-    if sets := _alike(np.delete(q.matrix, own.argmax(axis=0), axis=0)):
+    if sets := equal_columns(np.delete(q.matrix, own.argmax(axis=0), axis=0)):
         yield (
             "caution" if ancestors.any() else "problem",
             "identifiability",

@@ -23,6 +23,9 @@ PROGRESS = 0.2  # a rise that renews the swarm's patience
 SAME = 0.05  # maxima closer than this in the objective count as one
 BUDGET = 3.6e9  # cells of E-step at effort 1
 STEP_OVERHEAD = 30_000  # what a particle's step costs besides its cells
+BOUNDED = 0.1  # the share of probabilities at 0 or 1 beyond which agreement proves nothing
+PROBES = 6  # moves without a gain before a swarm that agrees is believed
+RUGGED = 3.0  # a swarm's gain over its scouts
 CHEAP = 1e6  # problems below this cost end with a polish in double precision
 
 
@@ -41,7 +44,8 @@ def distinct_maxima(objective: Tensor) -> list[list[float]]:
 class PSOEM:
     """The default engine of an LCDM: a search for the highest of many local maxima.
 
-    A few scouts climb from independent starts. If they agree, that is the answer. If not, a swarm moves
+    A few scouts climb from independent starts. If they agree, away from the boundary, that is the answer. If not,
+    a swarm moves
     through parameter space, each particle drawn to its own best point and its neighbours' on a ring, and
     climbs by EM after every move. All particles form one batched computation.
 
@@ -96,15 +100,26 @@ class PSOEM:
             n_scouts = self.particles or (8 if problem.cost < CHEAP else 3)
             found = squarem(step, step.starts(n_scouts), 300, FLOAT32_TOLERANCE, tick=bar.update)
             met, history, moves = [found.objective[found.converged]], found.history, 0
-            if found.objective.max() - found.objective.min() > SAME * max(1, problem.n_students / 3000) ** 0.5:
+            apart = found.objective.max() - found.objective.min() > SAME * max(1, problem.n_students / 3000) ** 0.5
+            # EM cannot leave a boundary, so scouts that agree there may all have missed a higher maximum.
+            doubtful = problem.cost < CHEAP and step.space.on_boundary(found.x[:1]) > BOUNDED
+            if apart or doubtful:
                 size = self.particles or max(n_scouts, min(24, int(allowed / self.em_steps / 20)))
                 if self.particles:
                     allowed *= max(1, self.particles / 24)
-                found, moves = self._fly(step, found, size, allowed - found.evaluations, bar)
-                history += found.history
-                leaders = found.x[found.objective.topk(min(4, 1 + size // 6)).indices]
-                found = squarem(step, leaders, 600, FLOAT32_TOLERANCE, tick=bar.update)
-                met.append(found.objective[found.converged])
+                left, swarms = allowed - found.evaluations, []
+                while True:
+                    swarm = self._fly(step, found, size, left, bar)
+                    leaders = swarm.x[swarm.objective.topk(min(4, 1 + size // 6)).indices]
+                    swarms.append(squarem(step, leaders, 600, FLOAT32_TOLERANCE, tick=bar.update))
+                    history, moves = history + swarm.history, moves + len(swarm.history)
+                    # On rugged ground a swarm that agrees early may have settled in the wrong valley.
+                    rugged = swarm.objective.max() > found.objective.max() + RUGGED
+                    if len(swarms) > 1 or not rugged or swarm.evaluations > 0.75 * left:
+                        break
+                    found = squarem(step, step.starts(n_scouts + 1)[1:], 300, FLOAT32_TOLERANCE, tick=bar.update)
+                met += [one.objective[one.converged] for one in swarms]
+                found = max(swarms, key=lambda one: float(one.objective.max()))
             tolerance = 1e-5 if problem.cost < CHEAP else FLOAT32_TOLERANCE
             best = found.objective.argmax(0, keepdim=True)
             final = squarem(step, found.x[best], 1500, tolerance, tick=bar.update)
@@ -124,19 +139,21 @@ class PSOEM:
             info={"maxima": maxima, "moves": moves, "advice": f"The likelihood is nearly flat: {remedy}."},
         )
 
-    def _fly(self, step: EMStep, scouts: Ascent, size: int, allowed: float, bar: Any) -> tuple[Ascent, int]:
-        """Each particle's best point after the swarm's moves, and the number of moves."""
-        best, fitness = scouts.x, scouts.objective
+    def _fly(self, step: EMStep, scouts: Ascent, size: int, allowed: float, bar: Any) -> Ascent:
+        """Each particle's best point after the swarm's moves; the history has an entry for each move."""
+        best, fitness, spent = scouts.x, scouts.objective, 0
         if size > len(best) and allowed > 0:
             recruits = squarem(step, step.starts(size - len(best) + 1)[1:], 2 * self.em_steps, FLOAT32_TOLERANCE)
             best, fitness = torch.cat([best, recruits.x]), torch.cat([fitness, recruits.objective])
-            allowed -= recruits.evaluations
+            spent += recruits.evaluations
         ring = (torch.arange(len(best), device=best.device)[:, None] + fitness.new_tensor([-1, 0, 1]).long()) % len(
             best
         )
         x, velocity = best, torch.zeros_like(best)
         history, record, stale = [], fitness.max(), 0
-        while allowed > 0 and stale < self.patience and fitness.max() - fitness.median() > SAME / 10:
+        while spent < allowed and stale < self.patience:
+            if stale >= PROBES and fitness.max() - fitness.median() <= SAME / 10:
+                break
             leader = best[ring.gather(1, fitness[ring].argmax(1, keepdim=True))[:, 0]]
             pulls = self.attraction * torch.rand(2, *x.shape, dtype=x.dtype, device=x.device)
             velocity = velocity_update(self.inertia, velocity, x, best, leader, pulls)
@@ -146,7 +163,7 @@ class PSOEM:
             found = squarem(step, moved, self.em_steps, FLOAT32_TOLERANCE, moved=True, tick=bar.update)
             x, better = found.x, found.objective > fitness
             best, fitness = x.where(better[:, None], best), found.objective.fmax(fitness)
-            allowed -= found.evaluations
+            spent += found.evaluations
             history.append(fitness.max())
             record, stale = (fitness.max(), 0) if fitness.max() > record + PROGRESS else (record, stale + 1)
-        return Ascent(best, fitness, scouts.converged, 0, 0, history), len(history)
+        return Ascent(best, fitness, scouts.converged, 0, spent, history)

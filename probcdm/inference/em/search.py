@@ -15,6 +15,7 @@ from probcdm.program.sites import Values
 from probcdm.program.unconstrained import base_support
 
 EDGE = 1e-9
+NEAR = 1e-4  # to a boundary
 
 
 def holds_probabilities(prior: Any) -> bool:
@@ -84,6 +85,13 @@ class Search:
             name: site.enter(piece if len(shape) == 1 else piece.reshape(-1, *shape), moved)
             for (name, site), shape, piece in pieces
         }
+
+    def on_boundary(self, x: Tensor) -> float:
+        """The share of the coordinates that are probabilities at 0 or 1."""
+        chances = (
+            v for name, v in self.values(x).items() if self.sites[name].simplex or self.sites[name].probabilities
+        )
+        return sum(int((p.minimum(1 - p) < NEAR).sum()) for p in chances) / x.numel()
 
     def result(self, x: Tensor) -> Values:
         """Values that lie within their supports exactly."""

@@ -52,6 +52,7 @@ def describe(model: Model) -> dict[str, Any]:
         "anchors": None if anchors is None else anchors.to_dict("list"),
         "priors": sorted(priors or ()),
         "extended": [getattr(fn, "__name__", type(fn).__name__) for fn in model.extensions],
+        "reason": model.reason,
         "parts": _parts(model),
         "options": {name: value for name, value in arguments.items() if name not in BUILT_IN},
     }
@@ -85,6 +86,7 @@ def rebuild(declared: dict[str, Any], given: dict[str, Any]) -> Model:
     arguments |= given
     extended = arguments.pop("extended", [])
     model = MODELS[declared["kind"]](QMatrix(items, attributes, matrix), **arguments)
+    model.reason = declared["reason"]
     for fn in extended if isinstance(extended, list | tuple) else [extended]:
         model = model.extended(fn)
     if len(model.extensions) != len(declared["extended"]):

@@ -177,7 +177,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
 def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
     """It had no extensions or learnt priors, told a variational fit by its name, and kept settings that did nothing."""
     model, engine = header["model"], header["engine"]
-    model["extended"], engine["variational"] = [], engine["method"].endswith("SVI")
+    model["extended"], model["reason"], engine["variational"] = [], "", engine["method"].endswith("SVI")
     header["names"]["learnt"] = {}  # its parts state their fixed priors
     if model["options"].get("pooling"):
         del model["options"]["penalty"]

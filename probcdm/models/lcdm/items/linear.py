@@ -118,14 +118,14 @@ class LinearPart(ItemPart):
         self.priors = {self.site: GroupBeta(self.pseudo_counts, self._probability, self.support, self.groups.item)}
 
     def learn(self, counts: Tensor, learnt: Values) -> Values:
-        name = f"{self.site}_pooled"
-        found = {name: pooling.learn(counts, self.groups.share, learnt.get(name))}
-        self.hold(found)
+        pooled = pooling.learn(counts[0], self.groups, learnt.get(f"{self.site}_pooled"))
+        prior = pooling.pseudo_counts(pooled, counts[0], self.groups)
+        self.hold(found := {f"{self.site}_pooled": pooled, f"{self.site}_prior": prior})
         return found
 
     def hold(self, learnt: Values) -> None:
-        if (pooled := learnt.get(f"{self.site}_pooled")) is not None:
-            self._set_prior(pooling.pseudo_counts(pooled, self.groups.share), tilted=self.exact)
+        if (pseudo_counts := learnt.get(f"{self.site}_prior")) is not None:
+            self._set_prior(pseudo_counts, tilted=self.exact)
 
     def tilt(self, values: Values) -> Tensor | float:
         return self.log_table(values).sum((1, 2)) if self.tilted else 0.0

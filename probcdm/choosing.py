@@ -1,0 +1,70 @@
+"""The model that suits a data set's shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from probcdm.data import read_hierarchy, read_qmatrix, read_responses
+from probcdm.data.labels import listed
+from probcdm.marginal.elimination.plan import Plan, TooDense
+from probcdm.marginal.families import Families
+from probcdm.marginal.patterns import admissible, ancestry
+from probcdm.models import LCDM, HierCDF, Model, Network
+from probcdm.models.lcdm.design import MAX_CELLS
+from probcdm.models.lcdm.items.groups import MAX_GROUPS
+from probcdm.models.lcdm.problem import MAX_SHARES
+
+MOST_PATTERNS = 2**12  # beyond it, the learnt prior leaves little but a general ability, which a network has too
+MOST_WORK = 2**32  # a network's cells for all students, at all abilities
+
+
+def default_model(q: Any, data: Any, hierarchy: Any = None) -> Model:
+    """The model that ``probcdm fit`` takes when it is given no model options. Its fit's summary says why.
+
+    Parameters
+    ----------
+    q : QMatrix, or anything that ``read_qmatrix`` takes
+    data : Responses, or anything that ``read_responses`` takes
+    hierarchy : Hierarchy, or anything that ``read_hierarchy`` takes, optional
+
+    Returns
+    -------
+    LCDM or HierCDF
+        A saturated LCDM with hard prerequisites for up to 4,096 patterns; else a network, whose prerequisites are
+        soft; else, if that is too tangled, HierCDF.
+    """
+    q, hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
+    data, (n_items, n_attributes) = read_responses(data).aligned(q.items), q.shape
+    edges, n_groups = hierarchy.indices(q.attributes), 1 if data.groups is None else data.groups.nunique()
+    ancestors, model = ancestry(n_attributes, edges), None
+    patterns = admissible(ancestors, min(MOST_PATTERNS, MAX_CELLS // n_items, MAX_SHARES // n_groups))
+    if patterns is None:
+        ancestors = np.zeros_like(ancestors)
+    broad = (j for j in np.flatnonzero(2.0 ** q.matrix.sum(axis=1) > MAX_GROUPS))
+    wide = [q.items[j] for j in broad if admissible(ancestors[np.ix_(q.matrix[j], q.matrix[j])], MAX_GROUPS) is None]
+    rule = dict.fromkeys(wide, "dina")
+    if patterns is not None:
+        model, why = (
+            LCDM(q, rule, hierarchy=hierarchy),
+            f"its {len(patterns):,} mastery patterns are few enough to list",
+        )
+    elif _network_work(Families(n_attributes, edges), q.matrix) * len(data) <= MOST_WORK:
+        model = LCDM(q, rule, Network(eliminate=n_groups > 1 or None), hierarchy)
+        why = "there are too many mastery patterns to list, and a network needs none"
+        why += ". Its prerequisites make mastery likelier, but rule nothing out" * bool(len(edges))
+    else:
+        why = "the attributes are too many and too tangled to classify exactly. Its mastery is a degree, not a chance"
+    if model is not None and wide:
+        why += f". Item {listed(wide)} needs so many attributes that it has the rule 'dina'"
+    chosen = model or HierCDF(q, hierarchy)
+    chosen.reason = f"This model was chosen because {why}."
+    return chosen
+
+
+def _network_work(families: Families, q: np.ndarray) -> float:
+    try:
+        return Plan(families, q).cells * Network.nodes
+    except TooDense:
+        return np.inf
