@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -132,15 +133,23 @@ class PooledFormulas(PaperFormulas):
         # The loadings' prior sets the scale of mastery: larger ones would push it to 0 and 1 down a long chain.
         population = {
             "root_mean": self.normal(0.5, 1, roots),
-            "loading": self.log_normal(0.45, 0.3, attributes),
+            "loading": self.log_normal(0.7, 0.3, attributes),
             "deviation_scale": self.log_normal(1, 0.3),
-            "slope": self.log_normal(6, 1),
-            "item_slope": self.log_normal(1, 0.4, self.n_items),
-            "item_intercept": self.normal(0, 1.5, self.n_items),
+            # These set the meaning of mastery: on a typical item none gives 17% right, half 67% and full 95%. Left
+            # free, slopes and intercepts would absorb what students know, and every mastery would be near a half.
+            "slope": self.log_normal(4.5, 0.002),
+            "item_slope": self.log_normal(1, 0.3, self.n_items),
+            "item_intercept": self.normal(0.7, 0.8, self.n_items),
         }
         if edges:
             population |= {"negative_mean": self.normal(-2.5, 1, edges), "gap": self.log_normal(5, 0.3, edges)}
         return population, {"ability": self.normal(0, 1), "deviation": self.normal(0, 1, attributes)}
+
+    def item_terms(self, draws: Values, q: QMatrix) -> Iterator[tuple[np.ndarray, Any, Tensor]]:
+        """The rescaling undoes the sites discrimination and difficulty, so the table gives what takes their place."""
+        rise = draws["slope"][:, None] * draws["item_slope"]
+        halfway = (0.5 - draws["item_intercept"] / rise)[..., None].expand_as(draws["difficulty"])
+        return super().item_terms(draws | {"discrimination": rise, "difficulty": halfway}, q)
 
     def start(self, ease: Tensor) -> Values:
         return {"item_intercept": ease}

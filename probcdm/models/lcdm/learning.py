@@ -17,38 +17,47 @@ from probcdm.marginal.protocols import Marginaliser, Roster, Tables
 from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values
 
-ROUNDS, STEPS = 6, 4  # of the pilot: the items' prior is renewed after each round of EM steps
+ROUNDS, STEPS = 4, 6  # of the pilot: the items' prior is renewed after each round of EM steps
 ENOUGH = 2000  # answers for each item; the pilot takes no more students than give that
+SHIFTS = 10  # distinct levels of cohorts, on each side of the whole's
 LOG_SIZE = (4.0, 2.0)  # the mean and standard deviation of the log-normal prior on the centre's worth in students
 
 
 def learn(problem: BoundDesign) -> Values:
     """What :meth:`BoundDesign.hold` takes."""
     centre, roster = problem.structure.simpler(), problem.marginaliser.roster
-    if centre is None and not any(part.learns for part in problem.item_parts):
+    structure, borrows = centre or problem.structure, problem.structure.borrows and roster.n_cohorts > 1
+    if not (centre or borrows or any(part.learns for part in problem.item_parts)):
         return {}
-    everyone = replace(roster, cohort=0 * roster.cohort, n_cohorts=1)
-    pilot = problem.marginaliser if centre is None else problem.marginaliser.on(_thinned(everyone))
-    structure = centre or problem.structure
-    learnt: Values = {}
+    pilot, values = problem.marginaliser, problem.starts(1)
+    if roster.n_cohorts == 1 or centre or borrows:
+        pilot = pilot.on(_thinned(_together(roster)))
+    if centre:
+        values |= centre.start
+    elif borrows:
+        values |= {name: values[name][:, 0] for name in structure.priors}
 
     def tables(values: Values) -> Tables:
-        if centre is None:
-            return problem.tables(values)
-        return Tables(problem.log_answers(values), centre.log_table(values)[:, None])
+        population = structure.log_table(values)
+        return Tables(problem.log_answers(values), population if pilot.roster.n_cohorts > 1 else population[:, None])
 
-    values = problem.starts(1) | ({} if centre is None else centre.start)
-    for step in range(ROUNDS * STEPS):
-        counts = pilot.expect(tables(values), float32=True)[1]
-        *by_rule, students = problem.by_part(counts)
-        for part, own in zip(problem.item_parts, by_rule, strict=True):
+    learnt: Values = {}
+    for step in range(ROUNDS * STEPS + 1):
+        answers, students = pilot.expect(tables(values), float32=True)[1]
+        for part, own in zip(problem.item_parts, answers.split_with_sizes(problem.sizes, -1), strict=True):
             if part.learns and step % STEPS == 0:
-                learnt |= part.learn(own if step else 0 * own, learnt)
+                learnt |= part.learn(own if step else 0 * own, last=step == ROUNDS * STEPS)
             values |= part.maximise(values, own, True)
-        values |= structure.maximise(values, students if centre is None else counts.population[:, 0], True)
-    if centre is not None:
+        values |= structure.maximise(values, students.squeeze(1), True)
+    if centre:
         learnt["class_concentration"] = _concentration(problem, pilot, tables(values))
+    elif borrows:
+        learnt["borrowed"] = _borrowed(problem.marginaliser, tables(values))
     return learnt
+
+
+def _together(roster: Roster) -> Roster:
+    return replace(roster, cohort=0 * roster.cohort, n_cohorts=1)
 
 
 def _thinned(roster: Roster) -> Roster:
@@ -115,10 +124,10 @@ def _with_cohorts(problem: BoundDesign, tables: Tables, prior: Tensor) -> Tensor
         shares = (students.sum(0) + prior[0]) / (students.sum() + prior.sum())
         tables = Tables(tables.answers, (shares / classes.bincount())[None, None, classes].log())
     rest = students.sum(0) - students + prior
-    everyone = marginaliser.on(replace(roster, cohort=0 * roster.cohort, n_cohorts=1))
+    everyone = marginaliser.on(_together(roster))
     level = classes.bincount(prior.new_tensor(problem.model.patterns.sum(axis=1))) / classes.bincount()
     whole = everyone.merged(counted).population.exp().expand(1, roster.n_cohorts, -1)
-    shift = _shifts(_ratios(everyone, counted, roster.cohort, whole * level)[0], roster)
+    shift = _shifts(_ratios(everyone, counted, roster.cohort, whole * level)[0], roster)[0]
     rest = rest.sum(1, keepdim=True) * (rest.log() + shift[:, None] * level).softmax(1)
     within, beyond, own = _ratios(everyone, counted, roster.cohort, torch.stack([students, rest]))
     held = torch.stack([within - own, students.sum(1)[roster.cohort] - students.new_tensor(roster.weight)]).relu()
@@ -126,8 +135,8 @@ def _with_cohorts(problem: BoundDesign, tables: Tables, prior: Tensor) -> Tensor
     return rest * _best(shares, held, torch.stack([beyond, rest.sum(1)[roster.cohort]]), roster.weight, shares / 2)
 
 
-def _shifts(level: Tensor, roster: Roster) -> Tensor:
-    """(cohorts,) each one's log-odds of mastery above the whole's, shrunk as far as they seem alike.
+def _shifts(level: Tensor, roster: Roster) -> tuple[Tensor, Tensor]:
+    """Each cohort's log-odds of mastery above the whole's, shrunk as far as they seem alike; and their variance.
 
     ``level`` (students,) is the expected number of attributes mastered, and so the score of such a shift.
     """
@@ -140,4 +149,22 @@ def _shifts(level: Tensor, roster: Roster) -> Tensor:
     information = (own.square() / weight.clamp(min=1e-12)).sum() * share + 1e-12
     excess = (score.square() / information).sum() - (noise * (1 - share) / information).sum()
     variance = (excess / (information * (1 - share)).sum().clamp(min=1e-12)).clamp(min=0)
-    return variance * information * score / (noise + variance * information.square() + 1e-12)
+    return variance * information * score / (noise + variance * information.square() + 1e-12), variance
+
+
+def _borrowed(marginaliser: Marginaliser, tables: Tables) -> Tensor:
+    """(cohorts, ...) all the students, moved to each cohort's level, and worth more the more alike cohorts are."""
+    roster, everyone = marginaliser.roster, marginaliser.on(_together(marginaliser.roster))
+    weight = tables.answers.new_tensor(roster.weight)
+    mastery = everyone.posterior(tables, weight.new_ones(1)).attributes()[:, 0]
+    level = mastery.sum(1) - mastery.sum(1) @ weight / weight.sum()
+    shift, prevalence = _shifts(level, roster)[0], weight @ mastery / weight.sum()
+    left = mastery - shift[roster.cohort, None] * ((weight * level) @ mastery / weight.sum())
+    variances = torch.stack([_shifts(own, roster)[1] for own in left.T])
+    others = weight.new_tensor(roster.weight.sum() - np.bincount(roster.cohort, roster.weight))
+    worth = others.minimum(1 / (variances * prevalence * (1 - prevalence)).mean())
+    unit = (shift.abs().max() / SHIFTS).clamp(min=1e-9)
+    steps, nearest = (shift / unit).round().unique(return_inverse=True)  # each takes an E-step
+    moved = (weight.log() + unit * steps[:, None] * level).softmax(1)
+    students = torch.cat([everyone.expect(tables, True, one[None])[1].population[0] for one in moved])[nearest]
+    return students * worth.view(-1, *[1] * (students.ndim - 1))

@@ -12,6 +12,7 @@ from probcdm.errors import DataError
 from probcdm.marginal.protocols import Roster, Tables, log_chances
 from probcdm.models.base import BoundModel
 from probcdm.models.lcdm.design import Design
+from probcdm.models.lcdm.structures.borrowing import Borrowing
 from probcdm.program.extension import Extension
 from probcdm.program.parts import BoundPart
 from probcdm.program.priors import draw
@@ -45,7 +46,6 @@ class BoundDesign(BoundModel):
         self.structure, self.marginaliser = model.bind_population(roster, device)
         if data.groups is not None:
             self.structure.divide(self.cohorts)
-        self.parts: list[BoundPart] = [*self.item_parts, self.structure]
         self.hold({})
         if len(self.priors) < sum(len(part.priors) for part in self.parts):
             raise DataError("Two parts of the model use the same parameter name. Rename one in its priors().")
@@ -54,6 +54,9 @@ class BoundDesign(BoundModel):
         self.extension = Extension(model.extensions, self.priors, self.groups[0].tensor(0))
 
     def hold(self, learnt: Values) -> None:
+        borrowed = learnt.get("borrowed")
+        population = self.structure if borrowed is None else Borrowing(self.structure, borrowed)
+        self.parts: list[BoundPart] = [*self.item_parts, population]
         for part in self.parts:
             part.hold(learnt)
         self.priors = {name: prior for part in self.parts for name, prior in part.priors.items()}

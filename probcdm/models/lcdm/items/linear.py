@@ -90,6 +90,8 @@ def _spare(x: Tensor, fill: float = 0.0) -> Tensor:
 class LinearPart(ItemPart):
     """Coefficients of effects under a link; the M-step is a constrained Fisher-scoring step."""
 
+    _pooled: Tensor | None = None
+
     def __init__(
         self,
         site: str,
@@ -117,10 +119,10 @@ class LinearPart(ItemPart):
         self.added = {False: self.trace, True: self.trace + at_mode}
         self.priors = {self.site: GroupBeta(self.pseudo_counts, self._probability, self.support, self.groups.item)}
 
-    def learn(self, counts: Tensor, learnt: Values) -> Values:
-        pooled = pooling.learn(counts[0], self.groups, learnt.get(f"{self.site}_pooled"))
-        prior = pooling.pseudo_counts(pooled, counts[0], self.groups)
-        self.hold(found := {f"{self.site}_pooled": pooled, f"{self.site}_prior": prior})
+    def learn(self, counts: Tensor, last: bool) -> Values:
+        self._pooled = pooling.learn(counts[0], self.groups, self._pooled)
+        pooled = self._pooled if last else pooling.loose(self._pooled)
+        self.hold(found := {f"{self.site}_prior": pooling.pseudo_counts(pooled, counts[0], self.groups)})
         return found
 
     def hold(self, learnt: Values) -> None:

@@ -17,8 +17,8 @@ class ItemPart(BoundPart):
 
     learns = False  # its prior, from the answers
 
-    def learn(self, counts: Tensor, learnt: Values) -> Values:
-        """Hold and give a prior that suits these counts, starting from any learnt before."""
+    def learn(self, counts: Tensor, last: bool) -> Values:
+        """Hold and give a prior that suits these counts; a weak one, unless this is the pilot's last round."""
         raise NotImplementedError
 
     def probabilities(self, values: Values) -> Tensor:

@@ -12,8 +12,9 @@ from probcdm.numerics import lbfgs
 
 # Logits of the chance with none and with all of an item's attributes, a bend between, three log-sizes, and the log
 # of the information at which an item's other groups say half as much of a group as they seem to.
-CENTRE = [-1.4, 1.4, 0.0, *[math.log(12)] * 3, 2.0]
-SCALE = [0.7, 0.7, 1.0, 0.7, 0.7, 0.7, 1.5]
+CENTRE = [-1.4, 1.4, 0.0, *[math.log(15)] * 3, 2.0]
+SCALE = [0.4, 0.4, 1.0, 0.7, 0.7, 0.7, 1.5]
+LOOSE = 12.0  # size, in the pilot
 LARGEST = 60.0  # size, in students: any item may be an exception
 
 
@@ -32,6 +33,11 @@ def pseudo_counts(pooled: Tensor, counts: Tensor, groups: Groups) -> Tensor:
     score, information = own.new_zeros(2, groups.n_items).index_add(1, item, own)[:, item] - own
     mean = (mean.logit() + score / (information + doubt.exp())).sigmoid()
     return torch.stack([mean, 1 - mean]) * size
+
+
+def loose(pooled: Tensor) -> Tensor:
+    """The same means, held weakly. Counts expected under a firm prior echo it, and would teach a firmer one."""
+    return torch.cat([pooled[:3], pooled.new_tensor([*[math.log(LOOSE)] * 3, 50])])
 
 
 def learn(counts: Tensor, groups: Groups, start: Tensor | None) -> Tensor:

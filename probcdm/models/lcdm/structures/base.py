@@ -46,6 +46,7 @@ class PopulationPart(BoundPart):
     """A structure once it is bound. With cohorts, its values and its table have a dimension for them."""
 
     structural = True
+    borrows = False  # its cohorts shrink toward each other, by pseudo-counts
 
     def divide(self, cohorts: pd.Index) -> None:
         """Give each of the user's groups its own parameters."""

@@ -110,26 +110,28 @@ class Independent(BuiltInStructure):
 
     Parameters
     ----------
-    strength : float
-        How many students, half of them masters, each attribute's Beta prior is worth.
+    strength : float, optional
+        How many students, half of them masters, each attribute's Beta prior is worth. By default two, and any groups
+        shrink toward each other.
     """
 
-    strength: float = 2.0
+    strength: float | None = None
     short = "independent"
 
     def __post_init__(self) -> None:
         check(self, strength=NOT_NEGATIVE)
 
     def bind(self, space: PatternSpace) -> PopulationPart:
-        return _IndependentPart(space, self.strength / 2)
+        return _IndependentPart(space, self.strength)
 
 
 class _IndependentPart(PopulationPart):
     exact = conjugate = True
 
-    def __init__(self, space: PatternSpace, pseudo_counts: float) -> None:
-        self.outcomes, self.pseudo_counts = space.outcomes, pseudo_counts
-        shape = space.tensor(np.full(len(space.ancestors), 1 + pseudo_counts))
+    def __init__(self, space: PatternSpace, strength: float | None) -> None:
+        self.outcomes, self.borrows = space.outcomes, strength is None
+        self.pseudo_counts = 1.0 if strength is None else strength / 2
+        shape = space.tensor(np.full(len(space.ancestors), 1 + self.pseudo_counts))
         self.priors = {"attribute_probability": dist.Beta(shape, shape).to_event(1)}
 
     def log_table(self, values: Values) -> Tensor:

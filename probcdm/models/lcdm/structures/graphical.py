@@ -74,6 +74,7 @@ class _ListedPart(PopulationPart):
 
     def __init__(self, tables: TablesPart, families: Families, space: PatternSpace) -> None:
         self.tables, self.priors, self.conjugate = tables, tables.priors, tables.conjugate
+        self.borrows = tables.borrows
         self.exact = tables.exact and (len(tables.log_mass) == 1 or not tables.priors)
         cells, device = families.cells(space.patterns), space.device
         places = torch.as_tensor(np.stack([np.arange(cells.size) // cells.shape[1], cells.ravel()]), device=device)

@@ -79,7 +79,7 @@ class Network(Graphical):
 class _NetworkPart(TablesPart):
     """Each family is a logistic regression."""
 
-    conjugate = True
+    conjugate = borrows = True
 
     def __init__(self, settings: Network, families: Families, device: torch.device) -> None:
         self.logistic = LogisticTables(families, settings.abilities, settings.reach, settings.hard, device)

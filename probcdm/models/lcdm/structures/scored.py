@@ -26,6 +26,7 @@ REACH = 6.0  # of a higher-order ability
 class _ScoredPart(PopulationPart):
     """Its log-prior is quadratic, within any limits."""
 
+    borrows = True
     limits: tuple[Tensor, Tensor] | None = None
 
     def __init__(self, coefficients: Coefficients, origin: Tensor) -> None:
