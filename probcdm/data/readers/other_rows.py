@@ -70,10 +70,24 @@ def _full_marks(labels: Column, scores: list[Column], suspect: np.ndarray) -> li
     return [row for row in ends if all(mark(column.text(row)) == RIGHT for column in scores if column.text(row))]
 
 
+def _require_same_header(table: Table, labels: Column, scores: list[Column]) -> None:
+    """Below a header that names the items in another order, the scores stand in other columns."""
+    names = {str(column.name) for column in scores}
+    for row in np.flatnonzero(np.asarray(labels.values.astype(str) == str(labels.name))[labels.codes]):
+        for column in scores:
+            if column.text(row) in names - {str(column.name), "0", "1"}:
+                raise DataError(
+                    f"{table.place(column, row)}: a second header has {column.text(row)!r} here. Put each item's "
+                    "scores in one column, under one header."
+                )
+
+
 def students_only(
     table: Table, labels: Column, scores: list[Column] | None, named: Sequence[Any] | None, missing: Sequence[Any]
 ) -> tuple[Table, tuple[str, ...]]:
     """The table without its summary rows, and a note of any that went unasked. ``scores`` is None for a log."""
+    if scores:
+        _require_same_header(table, labels, scores)
     if named is not None:
         found = matches(named, labels.values) if len(named) else np.array([], dtype=int)
         if (found < 0).any():
