@@ -19,3 +19,13 @@ def saved(tmp_path):
 def test_a_second_header_in_another_order(saved):
     with pytest.raises(pc.DataError, match="row 4, column 'Q1': a second header has 'Q2'"):
         pc.read_responses(saved("student,Q1,Q2,Q3\nA,1,0,1\nB,0,1,1\nstudent,Q2,Q1,Q3\nC,1,0,1\n"))
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(("key", "cell"), [("B", "absent"), ("T", "TRUE"), ("A,C", "C,A")])
+def test_a_stray_choice_beside_an_open_item(key, cell, log):
+    table = pd.DataFrame({"student": ["S1", "S2"], "Q1": [key, cell], "Q2": ["42", "17"]})
+    table = table.melt("student", var_name="item", value_name="answer") if log else table
+    with pytest.raises(pc.DataError, match=f"the choice '{cell}', which"):
+        pc.read_responses(table, key={"Q1": key, "Q2": 42})
+    assert ("S2", "Q1") not in content(pc.read_responses(table, key={"Q1": key, "Q2": 42}, missing=[cell]))

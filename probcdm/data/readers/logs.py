@@ -100,7 +100,7 @@ def from_log(
     answers, notes = _one_answer_each(table, students, items, marks, repeats, timed, order is not None)
     if scoring.key is not None:
         right = pd.Series(marks == RIGHT, items.cells())[marks != BLANK].groupby(level=0).sum()
-        notes += scoring.key_notes(table, [scores], right)
+        notes += scoring.key_notes(table, [scores.take(scoring.has_options(items.values)[items.codes])], right)
     carried = _described(students, others)
     roles = {role: [column] for role, column in zip(ROLES, used, strict=True)}
     roles["carried"] = [column for column in others if str(column.name) in carried]

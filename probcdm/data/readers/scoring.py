@@ -21,6 +21,7 @@ from probcdm.errors import DataError
 KEY_HEADERS = ["key", "answerkey", "correctanswer", "answer", "correct", "solution"]
 KEY_ADVICE = f"If these are the choices that students made, pass a file of item,key: {option('key', 'key.csv')}."
 OPTIONS = {*"abcdef", *map(float, range(1, 7))}
+LETTERS = r"[A-Za-z]([,; ]+[A-Za-z])*"  # a key such as B or A,C
 
 
 def read_key(source: Any) -> pd.Series:
@@ -77,8 +78,13 @@ class Scoring:
     def _skipped(self) -> set[str | float]:
         return {*MISSING_MARKS - {"none"}, *(value(as_text(code)) for code in self.missing)}  # "None" is a choice
 
+    def has_options(self, items: Any) -> np.ndarray:
+        """For each item, whether it is answered by picking options, so that any other cell is in doubt."""
+        every = self.key is not None and set(self.key.map(value)) <= OPTIONS
+        return np.array([every or re.fullmatch(LETTERS, key or "") is not None for key in self.keys(items)])
+
     def key_notes(self, table: Table, columns: list[Column], right: pd.Series) -> tuple[str, ...]:
-        """What suggests a faulty key. ``right`` counts the right answers to each answered item."""
+        """What suggests a faulty key. ``columns`` hold options, and ``right`` counts each answered item's rights."""
         if self.key is None:
             return ()
         if not right.any():
@@ -92,12 +98,12 @@ class Scoring:
         keys = set(self.key.map(value))
         strays = {str(cell) for c in columns for cell in c.values if value(str(cell)) not in keys | OPTIONS}
         strays = {cell for cell in strays if value(cell) not in self._skipped()}
-        if strays and keys <= OPTIONS:
+        if strays:
             if not self.codes_settled:
                 raise DataError(
-                    f"{table.source} has the choice {listed(sorted(strays))}, which does not look like an option. List "
-                    f'those that mean "not answered", as in {option("missing", sorted(strays)[:5])}, or pass '
-                    f"{option('missing', [])} if all are wrong answers."
+                    f"{table.source} has the choice {listed(sorted(strays))}, which does not look like an option. "
+                    'Retype any that is the key written another way. List those that mean "not answered", as in '
+                    f"{option('missing', sorted(strays)[:5])}, or pass {option('missing', [])} if all are wrong answers."
                 )
             notes.append(f"{table.source}: took {listed(sorted(strays))} as wrong answers.")
         return tuple(notes)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,8 @@ def from_wide(
     items = as_labels(column.name for column in columns) if table.headed else pd.RangeIndex(1, len(columns) + 1)
     scoring.require_blanks_settled(table, columns, dense)
     if scoring.key is not None:
-        notes += scoring.key_notes(table, columns, pd.Series((dense == RIGHT).sum(axis=0), items)[dense.any(axis=0)])
+        picked = list(compress(columns, scoring.has_options(items)))
+        notes += scoring.key_notes(table, picked, pd.Series((dense == RIGHT).sum(axis=0), items)[dense.any(axis=0)])
     if scoring.blank == "wrong" and (absent := np.all([column.empty for column in columns], axis=0)).any():
         notes += (f"{table.source}: {listed(students[absent])} left every item blank, and so got all wrong.",)
     kept = [column for column in table.columns if column is not labels and column not in marks and column.name != ""]
