@@ -29,3 +29,21 @@ def test_a_stray_choice_beside_an_open_item(key, cell, log):
     with pytest.raises(pc.DataError, match=f"the choice '{cell}', which"):
         pc.read_responses(table, key={"Q1": key, "Q2": 42})
     assert ("S2", "Q1") not in content(pc.read_responses(table, key={"Q1": key, "Q2": 42}, missing=[cell]))
+
+
+@pytest.mark.filterwarnings("ignore:.*repeated answers")
+@pytest.mark.parametrize("header", ["class", "Test", "Step Name"])
+def test_numbers_that_start_afresh_are_not_repeats(saved, header):
+    path = saved(f"student,item,score,{header}\n1,1,1,a\n1,2,0,a\n1,1,0,b\n")
+    assert followed("responses", path, [0]) == {("1", "1"): 1, ("1", "2"): 0}
+    assert len(pc.read_responses(saved(f"student,item,score,{header}\n1,1,1,a\n1,1,0,a\n1,2,0,b\n2,1,0,b\n"))) == 2
+
+
+def test_ids_that_a_spreadsheet_rounded(saved):
+    with pytest.raises(pc.DataError, match="row 2, column 'student': a spreadsheet has rounded"):
+        pc.read_responses(saved("student,item,score\n1.23E+11,Q1,1\n1.23E+11,Q2,0\n"))
+
+
+def test_one_key_for_two_versions(saved):
+    path = saved("student,Version,Q1,Q2\nKey,A,B,C\nAnn,A,B,C\nBo,B,C,C\n")
+    assert followed("responses", path, [0]) == {("Ann", "Q1"): 1, ("Ann", "Q2"): 1, ("Bo", "Q1"): 0, ("Bo", "Q2"): 1}

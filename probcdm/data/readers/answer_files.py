@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.labels import as_text, listed
-from probcdm.data.readers.logs import REPEATS, from_log, log_columns
+from probcdm.data.readers.logs import REPEATS, from_log, log_columns, require_one_numbering
 from probcdm.data.readers.scoring import Scoring, read_key
 from probcdm.data.readers.sources import Source, open_table
 from probcdm.data.readers.wide_answers import from_wide, student_column
@@ -102,6 +102,7 @@ def read_responses(
     summary_rows = None if summary_rows is None else _several(summary_rows)
     scoring = Scoring(_several(missing), blank, codes_settled=missing is not None)
     if used := log_columns(table, {"student": student, "item": item, "score": score}, scoring, key is not None, extra):
+        require_one_numbering(table, used[0], used[1], extra)
         scoring = replace(scoring, key=None if key is None else read_key(key))
         data = from_log(table, used, scoring, repeats, order, summary_rows)
     else:

@@ -13,7 +13,14 @@ from probcdm.data.advice import either, option
 from probcdm.data.labels import listed
 from probcdm.data.readers.attempts import deciding_marks, time_columns
 from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
-from probcdm.data.readers.headers import CHOICE_HEADERS, ITEM_HEADERS, SCORE_HEADERS, STUDENT_HEADERS, bare
+from probcdm.data.readers.headers import (
+    CHOICE_HEADERS,
+    ITEM_HEADERS,
+    SCOPE_HEADERS,
+    SCORE_HEADERS,
+    STUDENT_HEADERS,
+    bare,
+)
 from probcdm.data.readers.other_rows import students_only
 from probcdm.data.readers.scoring import Scoring
 from probcdm.data.readers.table import Column, Table
@@ -57,6 +64,20 @@ def log_columns(
     return [student, item, _score(table, scores, [c for c in free if c not in (student, item)], student, scoring)]
 
 
+def require_one_numbering(table: Table, students: Column, items: Column, extra: list[str]) -> None:
+    """Asks if what look like repeats may be question 1 of two tests, or student 1 of two classes."""
+    for column in table.headed_by(SCOPE_HEADERS):
+        if column in (students, items) or str(column.name) in extra:
+            continue
+        cells = students.codes.astype(np.int64) * len(items.values) + items.codes
+        if _one_each(pd.factorize(cells)[0], column) is None:
+            raise DataError(
+                f"{table.source}: the same student and item appear under more than one {str(column.name)!r}. If those "
+                "are different students or items, give each an id of its own. If they are attempts by one student at "
+                f"one item, pass {option('extra', [*extra, str(column.name)])}."
+            )
+
+
 def _student(table: Table, students: list[Column], free: list[Column], taken: list[Column]) -> Column:
     """A column that differs in every row numbers the answers, unless nothing else could name the students."""
     repeating = [column for column in students if not column.unique and len(column.sample)]
@@ -87,6 +108,11 @@ def from_log(
     students, items, scores = used = [table.columns[at] for at in places]
     table.require_filled(students, "student")
     table.require_filled(items, "item")
+    if (rounded := students.values.astype(str).str.fullmatch(r"\d[.,]\d+E\+\d+")).any():
+        raise DataError(
+            f"{table.place(students, rounded[students.codes].argmax())}: a spreadsheet has rounded this id, so it may "
+            "stand for several students. Export the file again, with the ids as text."
+        )
     keys = [] if scoring.key is None else scoring.keys(items.values)
     if None in keys:
         lacking = listed(item for item, key in zip(items.values, keys, strict=True) if key is None)

@@ -15,7 +15,7 @@ import pandas as pd
 from probcdm.data.advice import option
 from probcdm.data.labels import as_labels, listed, matches, stem
 from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG
-from probcdm.data.readers.headers import COUNT_HEADERS, STUDENT_HEADERS, bare
+from probcdm.data.readers.headers import COUNT_HEADERS, FORM_HEADERS, STUDENT_HEADERS, bare
 from probcdm.data.readers.other_rows import key_label, students_only
 from probcdm.data.readers.scoring import Scoring, key_of_row, read_key
 from probcdm.data.readers.table import Column, Table
@@ -85,6 +85,16 @@ def _keyed(table: Table, labels: Column | None, key: Any, rows_settled: bool) ->
     return table.without(rows, f"the key ({label!r})"), found
 
 
+def _require_one_version(table: Table, free: list[Column], extra: list[str]) -> None:
+    """Versions of a test usually shuffle its options, and so need a key each."""
+    for column in table.headed_by(FORM_HEADERS):
+        if column in free and len(column.sample) > 1:
+            raise DataError(
+                f"{table.source} has one key, but {listed(column.sample)} under {str(column.name)!r}. Mark each "
+                f"version by its own key or, if this key fits all, pass {option('extra', [*extra, str(column.name)])}."
+            )
+
+
 def _is_item(marks: np.ndarray, numbered: bool) -> bool:
     """Whether a column with some other values is plainly an item. If not, the Q-matrix will say."""
     filled, other = int(np.count_nonzero(marks)), int(np.count_nonzero(marks == OTHER))
@@ -114,6 +124,8 @@ def from_wide(
     students = pd.RangeIndex(1, len(table) + 1) if labels is None else labels.cells()
     free = [column for column in table.columns if column is not labels and str(column.name) not in extra]
     free = [column for column in free if column.name != "" or not column.empty.all()]
+    if scoring.key is not None:
+        _require_one_version(table, free, extra)
     marks, faults = _scored(table, free, scoring)
     if not marks:
         hint = "" if len(table.columns) > 1 else " It has one column: divide the cells with commas, semicolons or tabs."
