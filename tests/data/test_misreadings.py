@@ -47,3 +47,11 @@ def test_ids_that_a_spreadsheet_rounded(saved):
 def test_one_key_for_two_versions(saved):
     path = saved("student,Version,Q1,Q2\nKey,A,B,C\nAnn,A,B,C\nBo,B,C,C\n")
     assert followed("responses", path, [0]) == {("Ann", "Q1"): 1, ("Ann", "Q2"): 1, ("Bo", "Q1"): 0, ("Bo", "Q2"): 1}
+
+
+def test_groups_from_a_table_that_was_then_sorted():
+    table, groups = pd.DataFrame({"student": [*"abc"], "Q1": [1, 0, 1]}).sort_values("Q1"), pd.Series([*"ABC"])
+    with pytest.raises(pc.DataError, match=r"groups.loc\[table.index\].tolist"):
+        pc.read_responses(table, groups=groups)
+    data = pc.read_responses(table, groups=groups.loc[table.index].tolist())
+    assert list(data.groups) == list(data.students.str.upper())

@@ -97,6 +97,8 @@ def read_responses(
         return source.carrying(extra).with_design(weights, groups, counts)
     if isinstance(source, pd.DataFrame) and source.index.names == [None] and any(source.columns[:1].isin(extra)):
         source = source.rename_axis("")  # the first column has another role, so the index holds the ids
+    if isinstance(source, pd.DataFrame):
+        _require_same_order(source, {"weights": weights, "groups": groups, "counts": counts})
     table = open_table(source, "responses", sheet, header, encoding)
     extra = [as_text(table.column(name).name) for name in extra]
     summary_rows = None if summary_rows is None else _several(summary_rows)
@@ -111,6 +113,18 @@ def read_responses(
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     return data.with_design(weights, groups, counts)
+
+
+def _require_same_order(frame: pd.DataFrame, by_student: dict[str, Any]) -> None:
+    """A Series numbered from 0 is taken in order, but may come from the table as it was before sorting."""
+    rows = pd.RangeIndex(len(frame))
+    for what, given in by_student.items():
+        numbered = isinstance(given, pd.Series) and given.index.name is None and given.index.equals(rows)
+        if numbered and not frame.index.equals(rows) and set(frame.index) == set(rows):
+            raise DataError(
+                f"{what} is a Series whose index has the table's row numbers in another order. Pass "
+                f"{what}.loc[table.index].tolist() to match those numbers, or {what}.tolist() to go by position."
+            )
 
 
 def _several(given: Any) -> list[Any]:
