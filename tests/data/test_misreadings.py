@@ -55,3 +55,32 @@ def test_groups_from_a_table_that_was_then_sorted():
         pc.read_responses(table, groups=groups)
     data = pc.read_responses(table, groups=groups.loc[table.index].tolist())
     assert list(data.groups) == list(data.students.str.upper())
+
+
+@pytest.mark.parametrize("mark", [" ", " and ", "\N{IDEOGRAPHIC COMMA}", "\N{FULLWIDTH COMMA}"])
+def test_two_attributes_in_a_cell_do_not_become_a_third(saved, mark):
+    found = followed("qmatrix", saved(f"item,skill\nQ1,add{mark}carry\nQ2,add\nQ3,carry\n"), [0])
+    assert {pair for pair, one in found.items() if not one} == {("Q2", "carry"), ("Q3", "add")}
+
+
+@pytest.mark.parametrize("names", [["Ratio and rate", "Ratio", "rate of pay"], ["10", "11"]])
+def test_plain_attribute_names_raise_no_question(names):
+    assert pc.read_qmatrix(pd.DataFrame({"item": [*"abc"][: len(names)], "skill": names})).attributes.tolist() == names
+
+
+def test_none_is_no_second_skill(saved):
+    q = pc.read_qmatrix(saved("item,skill,skill 2\nQ1,add,none\nQ2,carry,add\nQ3,carry,None\n"))
+    assert q.attributes.tolist() == ["add", "carry"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("item,A,B\nQ1,\N{CHECK MARK},x\nQ2,x,\N{CHECK MARK}\n", "yes or no"),
+        ('item,skills\nQ1,"[1,0,1]"\nQ2,"[0,1,0]"\n', "a 0 or 1 for each attribute"),
+        ("item,attributes\nQ1,101\nQ2,010\n", "a 0 or 1 for each attribute"),
+    ],
+)
+def test_flags_that_would_be_misread(saved, text, cause):
+    with pytest.raises(pc.DataError, match=cause):
+        pc.read_qmatrix(saved(text))

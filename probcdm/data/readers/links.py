@@ -12,7 +12,7 @@ from probcdm.data.readers.table import Column, Table
 from probcdm.errors import DataError
 
 YES = ["x", "X", "y", "Y", "\N{BULLET}", "\N{BLACK CIRCLE}"]
-ABSENT = [*MISSING_MARKS - {"none", "?"}, "NA", "N/A", "NaN", "#N/A", "NULL"]
+ABSENT = [*MISSING_MARKS - {"?"}, "None", "NA", "N/A", "NaN", "#N/A", "NULL"]
 
 
 def marks(column: Column) -> np.ndarray:

@@ -19,8 +19,9 @@ from probcdm.data.readers.table import Column, Table
 from probcdm.data.reading import Reading
 from probcdm.errors import DataError
 
-SEPARATORS = ["~~", ";", "|", "\n", ",", "/", "+", "&"]
-IN_NAMES = {",", "/", "+", "&"}  # these also stand within one attribute's name
+WIDE_MARKS = "\N{IDEOGRAPHIC COMMA}\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}"
+SEPARATORS = ["~~", ";", "|", "\n", ",", "/", "+", "&", *WIDE_MARKS]
+IN_NAMES = {",", "/", "+", "&", *WIDE_MARKS}  # these also stand within one attribute's name
 
 
 def attribute_columns(table: Table, items: Column | None, others: list[Column]) -> list[Column]:
@@ -55,12 +56,22 @@ def _pieces(table: Table, cells: pd.DataFrame, separator: str | None) -> dict[An
     given = cells.drop_duplicates("cell")
     texts = [str(cell) for cell in given["cell"]]
     lists = [members(text) for text in texts]
+    digits = [re.sub(r"\W", "", text) for text in texts]
+    vectors = len(set(map(len, digits))) == 1 and all(re.fullmatch("[01]{2,}", own) for own in digits)
+    if separator is None and vectors and not set(texts) <= {"10", "11"}:
+        row, cell, column = given.iloc[0]
+        raise DataError(
+            f"{table.place(column, row)}: {cell!r} seems to have a 0 or 1 for each attribute. Give each attribute a "
+            f"column of its own, or pass {option('separator', '')} if each cell is one attribute's name."
+        )
     if separator is None and None not in lists:
         return {cell: own or [] for cell, own in zip(given["cell"], lists, strict=True)}
     if separator is None and str(given["column"].iloc[0].name).endswith("_seq"):  # typed as a list
         separator = "," if any("," in text for text in texts) else " "
     numbers = all(re.fullmatch(r"\d+([ _,]\d+)*", text) for text in texts)  # such as 1_13
-    for mark in [*SEPARATORS, *" _" * numbers] if separator is None else [separator] if separator else []:
+    alone = set(texts)  # "add and carry" or "A1 A2" is in doubt only if each piece also stands alone
+    spaced = [m for m in (" and ", " ") if any(m in text and alone.issuperset(text.split(m)) for text in texts)]
+    for mark in [*SEPARATORS, *spaced, *" _" * numbers] if separator is None else [separator] if separator else []:
         split = [[piece.strip() for piece in text.split(mark) if piece.strip()] for text in texts]
         uses = Counter(piece for own in split for piece in set(own))
         known = [[uses[piece] > 1 for piece in own] if len(own) > 1 else [] for own in split]

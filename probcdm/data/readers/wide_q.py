@@ -12,7 +12,7 @@ import pandas as pd
 from probcdm.data.advice import option
 from probcdm.data.labels import as_labels, listed
 from probcdm.data.readers import links
-from probcdm.data.readers.cells import OTHER, RIGHT, WRONG
+from probcdm.data.readers.cells import OTHER, RIGHT, TICKS, WRONG
 from probcdm.data.readers.headers import bare
 from probcdm.data.readers.other_rows import edges, is_summary
 from probcdm.data.readers.table import Column, Table
@@ -63,6 +63,9 @@ def read(
         for at in edges(len(table)) if rows == "items" else ():
             if is_summary(label := labels.text(at)) and any(links.marks(column)[at] == OTHER for column in columns):
                 raise DataError(f"{table.place(labels, at)}: {label!r} is a summary, not one {row}. Delete the row.")
+    signs = {str(cell) for column in columns for cell in column.values}
+    if signs & {"x", "X"} and signs & {*TICKS} and all((links.marks(column) == RIGHT).all() for column in columns):
+        raise DataError(f"{table.source} has ticks and x, and an x could mean yes or no. Write 1 for yes and 0 for no.")
     if table.headed and not settled:
         _require_attributes(table, columns, remarks)
     advice = ""
