@@ -84,3 +84,14 @@ def test_none_is_no_second_skill(saved):
 def test_flags_that_would_be_misread(saved, text, cause):
     with pytest.raises(pc.DataError, match=cause):
         pc.read_qmatrix(saved(text))
+
+
+@pytest.mark.parametrize("header", ["Unnamed: 0", "...1", "index", "X"])
+def test_old_row_numbers_are_not_the_students(saved, header):
+    path = saved(f"{header},student,Q1\n7,1,1\n3,2,0\n5,3,0\n")
+    assert followed("responses", path, [0]) == {("1", "Q1"): 1, ("2", "Q1"): 0, ("3", "Q1"): 0}
+
+
+def test_a_first_student_with_a_class_is_no_header(saved):
+    found = followed("responses", saved("Ann,7A,1,0\nBo,7B,0,1\nCy,7C,1,1\n"), [0, 1])
+    assert {who for who, _ in found} == {"Ann", "Bo", "Cy"}

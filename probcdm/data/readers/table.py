@@ -158,7 +158,9 @@ class Table:
         elif others and all(column.holds_marks() for column in others):
             doubt = names[0] != "" and (alike[0] or all(mark(name) != OTHER for name in names[1:]))
         else:
-            doubt = (names[0] != "" and alike[0]) or all(alike[1:] or [False])
+            scored = [mark(str(c.name)) != OTHER for c in others if c.holds_marks() and c.name != ""]
+            doubt = names[0] != "" and (alike[0] or (len(scored) > 1 and all(scored)))
+            doubt |= all(alike[1:] or [False])
         if doubt:
             raise DataError(self.header_question())
 

@@ -23,6 +23,7 @@ from probcdm.data.responses import Responses
 from probcdm.errors import DataError
 from probcdm.files import expanded
 
+OLD_INDEX = ("Unnamed: 0", "index", "level_0", "X", "...1")  # what pandas and R call row numbers that were saved
 DISTINCT = (
     "Keep one row for each student, or name the id column with student= (--student); for a log of answers, also name "
     "item= and score= (--item, --score)."
@@ -62,7 +63,7 @@ def student_column(table: Table, extra: list[str]) -> Column | None:
         why = f"the first column, {str(first.name)!r}, does not look like students' names or ids"
         worded = sorted(filter(_can_name, free.columns), key=lambda column: not column.text(0)[0].isalpha())
         raise table.question("student", [*worded, first], why)
-    if fit and _counts_rows(first) and not first.values.equals(fit[0].values):
+    if fit and (_counts_rows(first) or first.name in OLD_INDEX) and not first.values.equals(fit[0].values):
         raise table.question("student", [*fit, first], f"{str(first.name)!r} may only number the rows")
     return first if _can_name(first) or bare(first.name) == "id" else (fit or usual or [first])[0]
 
