@@ -95,3 +95,12 @@ def test_old_row_numbers_are_not_the_students(saved, header):
 def test_a_first_student_with_a_class_is_no_header(saved):
     found = followed("responses", saved("Ann,7A,1,0\nBo,7B,0,1\nCy,7C,1,1\n"), [0, 1])
     assert {who for who, _ in found} == {"Ann", "Bo", "Cy"}
+
+
+@pytest.mark.filterwarnings("ignore:.*repeated answers")
+def test_times_as_people_type_them(saved):
+    assert followed("responses", saved("student,item,score,time\nA,Q1,1,1:00 PM\nA,Q1,0,11:00 AM\n"), []) == {
+        ("A", "Q1"): 0
+    }
+    with pytest.raises(pc.DataError, match="'5 Jan' is not a date"):
+        pc.read_responses(saved("student,item,score,date\nA,Q1,1,5 Jan\nA,Q1,0,20 Dec\n"))

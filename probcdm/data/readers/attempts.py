@@ -54,6 +54,7 @@ def _dates(text: pd.Index, day_first: bool) -> np.ndarray:
         else:
             form = "mixed"
         dates = pd.to_datetime(text, errors="coerce", format=form, dayfirst=day_first, utc=True)
+    dates = dates.where(dates.year > 1)  # "1 March" has no year
     return (dates - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
 
 
@@ -112,6 +113,7 @@ def deciding_marks(
     clocks = [column for column in columns if dated and _is_clock(column)]
     # A brief "time" may be how long the answer took, and a date under another header may be of something else.
     brief = [c for c in columns if bare(c.name) == "time" and (_is_clock(c) or times[c][0].max() < 1e8)]
+    brief = [column for column in brief if not column.sample.str.contains("[AaPp][Mm]").all()]
     doubted = [c for c in columns if not named and c not in clocks and (c in brief or bare(c.name) not in TIME_HEADERS)]
     leading = [column for column in columns if column not in clocks + doubted]
     keys = {column: times[column][0] for column in leading + clocks}
