@@ -104,3 +104,27 @@ def test_times_as_people_type_them(saved):
     }
     with pytest.raises(pc.DataError, match="'5 Jan' is not a date"):
         pc.read_responses(saved("student,item,score,date\nA,Q1,1,5 Jan\nA,Q1,0,20 Dec\n"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1250", "Dvořák Kateřina Němec Kučera Ondřej"),
+        ("cp1254", "Ayşe Yılmaz Doğan Şahin Aydın"),
+        ("cp1257", "Jānis Kalniņa Līga Mārtiņš Bērziņš"),
+        ("cp949", "김민준 이서연 박지훈 최수빈"),
+        ("mac_roman", "Müller"),
+        ("mac_roman", "José"),
+    ],
+)
+def test_names_are_not_garbled(saved, encoding, names):
+    path = saved("student,Q1\n" + "".join(f"{name},1\n" for name in names.split()), encoding)
+    with pytest.raises(pc.DataError, match="encoding="):
+        pc.read_responses(path)
+    assert pc.read_responses(path, encoding=encoding).students.tolist() == names.split()
+
+
+@pytest.mark.parametrize("names", [["Sæþór", "Hróðólfur", "Guðrún", "Dagný"], ["Siân"], ["Benoît"]])
+def test_rarer_western_names_raise_no_question(saved, names):
+    path = saved("student,Q1\n" + "".join(f"{name},1\n" for name in names), "cp1252")
+    assert pc.read_responses(path).students.tolist() == names

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probcdm.data.advice import option
+from probcdm.data.advice import either, option
 from probcdm.data.readers.cells import DATE, OTHER, mark
 from probcdm.data.readers.headers import SAMPLE_ROWS, STUDENT_HEADERS, bare, first_row, titles
 from probcdm.data.readers.table import Column, Table
 from probcdm.errors import DataError
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
+# These are never taken unasked, but one that fits far better casts doubt.
+RIVALS = ["cp1250", "cp1254", "cp1257", "cp949", "cp932", "euc_jp", "big5"]
 # Of two that split a file equally well, the earlier wins.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces", "  ": "runs of spaces"}
 UNREAD = {
@@ -27,8 +29,27 @@ UNREAD = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the file itself with git lfs pull",
     rb"(\d+\s+(\d+,)+\d*\s+([01],)+[01]?\s+){2}": "three lines for each student. Write a row for each answer",
 }
-# No name has these: three accented letters in a row, a symbol within a word, a private or unknown character.
-GARBLED = re.compile(r"[À-ÿ]{3}|[¡-¿À-ÿ]{4}|[^\W\d][£¥¯³¹¾][^\W\d]|[£¥¯][a-z]{2}|[\ue000-\uf8ff\ufffd]")
+# No name has these: three accented letters in a row (but for Icelandic), a symbol or an accented capital within a
+# word, a private or unknown character.
+GARBLED = re.compile(
+    r"[À-ïñ-ýÿ]{3}|[¡-¿À-ÿ]{4}|[^\W\d][£¥¯³¹¾¿¡¤ƒ„†‡ˆ‰˜ŽŠŸ][a-zß-ÿ]|[^\W\d][£¥¯³¹¾][^\W\d]|[a-z][ŽŠŒŸ]|[£¥¯][a-z]{2}|"
+    r"[\ue000-\uf8ff\ufffd]"
+)
+
+
+def _rival(raw: bytes, name: str) -> str | None:
+    """An encoding that reads the cells outside ASCII differently, and far more plausibly."""
+    import chardet
+
+    start = max(0, len(raw) - len(raw.lstrip(bytes(range(128)))) - 50)
+    cells = dict.fromkeys(own for own in re.split(rb"[\r\n\t,;]", raw[start : start + 200_000]) if not own.isascii())
+    if len(cells) < 4:  # too few to tell Siân from a misread Romanian name
+        return None
+    sample = b"\n".join(cells)
+    found = chardet.detect_all(sample, ignore_threshold=True, include_encodings=[name, *RIVALS])
+    fits = {own["encoding"]: own["confidence"] for own in found if own["encoding"]}
+    needed, text = 2.5 * fits.get(name, 0), sample.decode(name, "replace")
+    return next((own for own, fit in fits.items() if fit > needed and sample.decode(own, "replace") != text), None)
 
 
 def _utf8(path: Path, encoding: str | None, what: str) -> tuple[bytes, str]:
@@ -50,6 +71,12 @@ def _utf8(path: Path, encoding: str | None, what: str) -> tuple[bytes, str]:
             f"{path}, row {row}: as {name} it reads {around!r}, so its encoding is in doubt. Save it as "
             f'"CSV UTF-8", or name the encoding: {option("encoding", "cp1251", what)} for Cyrillic, cp1250 for Central '
             "Europe, cp1252 for Western Europe, cp1253 for Greek, gb18030 or big5 for Chinese, and so on."
+        )
+    if first and (rival := _rival(raw, name)):
+        raise DataError(
+            f"{path} could be in {rival} or {name}: as {name} it reads {text[first.start() : first.end() + 10]!r}. Save "
+            f'it as "CSV UTF-8", or name the encoding and see that the names look right: '
+            f"{either('encoding', [rival, name], what)}."
         )
     return text.encode(), name
 
