@@ -128,3 +128,11 @@ def test_names_are_not_garbled(saved, encoding, names):
 def test_rarer_western_names_raise_no_question(saved, names):
     path = saved("student,Q1\n" + "".join(f"{name},1\n" for name in names), "cp1252")
     assert pc.read_responses(path).students.tolist() == names
+
+
+def test_true_or_false_choices_are_not_scores(saved):
+    path = saved("student,item,response,correct_answer\nA,Q1,TRUE,TRUE\nA,Q2,FALSE,FALSE\nB,Q2,TRUE,FALSE\n")
+    with pytest.raises(pc.DataError, match="key="):
+        pc.read_responses(path)
+    found = content(pc.read_responses(path, key={"Q1": "TRUE", "Q2": "FALSE"}))
+    assert found == {("A", "Q1"): 1, ("A", "Q2"): 1, ("B", "Q2"): 0}

@@ -22,7 +22,7 @@ from probcdm.data.readers.headers import (
     bare,
 )
 from probcdm.data.readers.other_rows import students_only
-from probcdm.data.readers.scoring import Scoring
+from probcdm.data.readers.scoring import KEY_ADVICE, Scoring
 from probcdm.data.readers.table import Column, Table
 from probcdm.data.responses import Responses
 from probcdm.errors import DataError
@@ -67,7 +67,7 @@ def log_columns(
 def require_one_numbering(table: Table, students: Column, items: Column, extra: list[str]) -> None:
     """Asks if what look like repeats may be question 1 of two tests, or student 1 of two classes."""
     for column in table.headed_by(SCOPE_HEADERS):
-        if column in (students, items) or str(column.name) in extra:
+        if str(column.name) in extra or any(_one_each(own.codes, column) is not None for own in (students, items)):
             continue
         cells = students.codes.astype(np.int64) * len(items.values) + items.codes
         if _one_each(pd.factorize(cells)[0], column) is None:
@@ -93,6 +93,12 @@ def _score(table: Table, scores: list[Column], others: list[Column], student: Co
     """The column of scores. Another that could be the scores must agree with it."""
     rivals = [column for column in scores if len(column.sample) and column.holds_marks(scoring.missing)] or scores[:1]
     if bare(rivals[0].name) in (*CHOICE_HEADERS, "label"):  # these could be true/false answers
+        for key in table.headed_by(["key", "answerkey", "correctanswer"]) if len(rivals) == 1 else ():
+            if len(key.sample) and key.holds_marks():
+                raise DataError(
+                    f"{table.source}: beside {str(key.name)!r}, {str(rivals[0].name)!r} may hold true/false choices and "
+                    f"not scores. {KEY_ADVICE} Otherwise name the column of scores with score= (--score)."
+                )
         flags = [c for c in others if c not in rivals and set(c.take(slice(1000)).marks()) - {BLANK} == {RIGHT, WRONG}]
         rivals += [column for column in flags if _one_each(student.codes, column) is None]
     if any(not np.array_equal(scoring.marks(rivals[0]), scoring.marks(other)) for other in rivals[1:]):
