@@ -136,3 +136,7 @@ def test_true_or_false_choices_are_not_scores(saved):
         pc.read_responses(path)
     found = content(pc.read_responses(path, key={"Q1": "TRUE", "Q2": "FALSE"}))
     assert found == {("A", "Q1"): 1, ("A", "Q2"): 1, ("B", "Q2"): 0}
+
+
+def test_a_numbered_attribute_that_every_item_needs(saved):
+    assert pc.read_qmatrix(saved("item,A1,A2,A3\nQ1,1,1,0\nQ2,1,0,1\nQ3,1,1,1\n")).matrix[:, 0].all()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.advice import option
-from probcdm.data.labels import as_labels, listed
+from probcdm.data.labels import as_labels, listed, stem
 from probcdm.data.readers import links
 from probcdm.data.readers.cells import OTHER, RIGHT, TICKS, WRONG
 from probcdm.data.readers.headers import bare
@@ -34,7 +34,10 @@ def _require_attributes(table: Table, columns: list[Column], remarks: list[Colum
     ticked = np.stack([links.marks(column) == RIGHT for column in columns], axis=1)
     spare = table.form != "" and len(table) > 2 and (ticked.sum(axis=1).min() > 1 or (remarks and len(columns) == 1))
     doubted = [c for c in columns if bare(c.name) and re.fullmatch(ABOUT_ITEMS, bare(c.name))]
-    doubted += [column for column, own in zip(columns, ticked.T, strict=True) if spare and own.all()]
+    stems = [stem(column.name) for column in columns]  # A1 beside A2 is an attribute
+    doubted += [
+        c for c, own in zip(columns, ticked.T, strict=True) if spare and own.all() and stems.count(stem(c.name)) == 1
+    ]
     doubted = [column for column in columns if column in doubted]
     if doubted:
         raise DataError(
