@@ -110,7 +110,7 @@ def test_times_as_people_type_them(saved):
     ("encoding", "names"),
     [
         ("cp1250", "Dvořák Kateřina Němec Kučera Ondřej"),
-        ("cp1254", "Ayşe Yılmaz Doğan Şahin Aydın"),
+        ("cp1254", "Ayşe Y\u0131lmaz Doğan Şahin Ayd\u0131n"),
         ("cp1257", "Jānis Kalniņa Līga Mārtiņš Bērziņš"),
         ("cp949", "김민준 이서연 박지훈 최수빈"),
         ("mac_roman", "Müller"),

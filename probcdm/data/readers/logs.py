@@ -96,7 +96,7 @@ def _score(table: Table, scores: list[Column], others: list[Column], student: Co
         for key in table.headed_by(["key", "answerkey", "correctanswer"]) if len(rivals) == 1 else ():
             if len(key.sample) and key.holds_marks():
                 raise DataError(
-                    f"{table.source}: beside {str(key.name)!r}, {str(rivals[0].name)!r} may hold true/false choices and "
+                    f"{table.source}: beside {str(key.name)!r}, {str(rivals[0].name)!r} may hold choices and "
                     f"not scores. {KEY_ADVICE} Otherwise name the column of scores with score= (--score)."
                 )
         flags = [c for c in others if c not in rivals and set(c.take(slice(1000)).marks()) - {BLANK} == {RIGHT, WRONG}]

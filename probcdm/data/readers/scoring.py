@@ -103,7 +103,7 @@ class Scoring:
                 raise DataError(
                     f"{table.source} has the choice {listed(sorted(strays))}, which does not look like an option. "
                     'Retype any that is the key written another way. List those that mean "not answered", as in '
-                    f"{option('missing', sorted(strays)[:5])}, or pass {option('missing', [])} if all are wrong answers."
+                    f"{option('missing', sorted(strays)[:5])}, or pass {option('missing', [])} if all are wrong."
                 )
             notes.append(f"{table.source}: took {listed(sorted(strays))} as wrong answers.")
         return tuple(notes)

@@ -32,8 +32,8 @@ UNREAD = {
 # No name has these: three accented letters in a row (but for Icelandic), a symbol or an accented capital within a
 # word, a private or unknown character.
 GARBLED = re.compile(
-    r"[À-ïñ-ýÿ]{3}|[¡-¿À-ÿ]{4}|[^\W\d][£¥¯³¹¾¿¡¤ƒ„†‡ˆ‰˜ŽŠŸ][a-zß-ÿ]|[^\W\d][£¥¯³¹¾][^\W\d]|[a-z][ŽŠŒŸ]|[£¥¯][a-z]{2}|"
-    r"[\ue000-\uf8ff\ufffd]"
+    r"[À-ïñ-ýÿ]{3}|[¡-¿À-ÿ]{4}|[^\W\d][£¥¯³¹¾][^\W\d]|[£¥¯][a-z]{2}|"
+    r"[^\W\d][¿¡¤ƒ„†‡\u02c6‰\u02dcŽŠŸ][a-zß-ÿ]|[a-z][ŽŠŒŸ]|[\ue000-\uf8ff\ufffd]"
 )
 
 
@@ -74,8 +74,8 @@ def _utf8(path: Path, encoding: str | None, what: str) -> tuple[bytes, str]:
         )
     if first and (rival := _rival(raw, name)):
         raise DataError(
-            f"{path} could be in {rival} or {name}: as {name} it reads {text[first.start() : first.end() + 10]!r}. Save "
-            f'it as "CSV UTF-8", or name the encoding and see that the names look right: '
+            f"{path} could be in {rival} or {name}: as {name} it reads {text[first.start() : first.end() + 10]!r}. "
+            f'Save it as "CSV UTF-8", or name the encoding and see that the names look right: '
             f"{either('encoding', [rival, name], what)}."
         )
     return text.encode(), name
