@@ -140,3 +140,10 @@ def test_true_or_false_choices_are_not_scores(saved):
 
 def test_a_numbered_attribute_that_every_item_needs(saved):
     assert pc.read_qmatrix(saved("item,A1,A2,A3\nQ1,1,1,0\nQ2,1,0,1\nQ3,1,1,1\n")).matrix[:, 0].all()
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Carmen Yáñez", "cp1252"), ("Martín Ordóñez", "cp1252"), ("x加y王伟", "gbk")]
+)
+def test_spanish_is_not_taken_for_chinese(saved, name, encoding):
+    assert pc.read_responses(saved(f"student,Q1,Q2\n{name},1,0\n", encoding)).students.tolist() == [name]

@@ -29,6 +29,7 @@ UNREAD = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the file itself with git lfs pull",
     rb"(\d+\s+(\d+,)+\d*\s+([01],)+[01]?\s+){2}": "three lines for each student. Write a row for each answer",
 }
+OUTSIDE_LATIN = r"(?<![A-Za-z])[^\0-\x7f]"  # Chinese text has characters that follow no Latin letter
 # No name has these: three accented letters in a row (but for Icelandic), a symbol or an accented capital within a
 # word, a private or unknown character.
 GARBLED = re.compile(
@@ -64,13 +65,16 @@ def _utf8(path: Path, encoding: str | None, what: str) -> tuple[bytes, str]:
         raise DataError(f"{path} is not text, and its name does not say what else it is. Save it as CSV.")
     unicode = name.lower().startswith("utf")
     text = raw.decode(name, "strict" if unicode else "replace").removeprefix("\ufeff")
+    if name == "GB18030" and re.search(r"[A-Za-z][^\0-\x7f][a-z]", text) and not re.search(OUTSIDE_LATIN, text):
+        name, text = "Windows-1252", raw.decode("cp1252", "replace")  # the two accents of Yáñez pass for Chinese
     first = None if unicode or text.isascii() else re.search(r"[^\0-\x7f]", text)
     if first and (odd := GARBLED.search(text, first.start() - 1, first.start() + 100_000)):
         row, around = text.count("\n", 0, odd.start()) + 1, text[max(0, odd.start() - 5) : odd.end() + 5]
         raise DataError(
             f"{path}, row {row}: as {name} it reads {around!r}, so its encoding is in doubt. Save it as "
             f'"CSV UTF-8", or name the encoding: {option("encoding", "cp1251", what)} for Cyrillic, cp1250 for Central '
-            "Europe, cp1252 for Western Europe, cp1253 for Greek, gb18030 or big5 for Chinese, and so on."
+            "Europe, cp1252 for Western Europe, cp1253 for Greek, gb18030 or big5 for Chinese, mac_roman for a Mac, "
+            "and so on."
         )
     if first and (rival := _rival(raw, name)):
         raise DataError(
