@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.labels import as_text, listed
-from probcdm.data.readers.logs import REPEATS, from_log, log_columns
+from probcdm.data.readers.logs import REPEATS, from_log, log_columns, require_one_numbering
 from probcdm.data.readers.scoring import Scoring, read_key
 from probcdm.data.readers.sources import Source, open_table
 from probcdm.data.readers.wide_answers import from_wide, student_column
@@ -97,11 +97,14 @@ def read_responses(
         return source.carrying(extra).with_design(weights, groups, counts)
     if isinstance(source, pd.DataFrame) and source.index.names == [None] and any(source.columns[:1].isin(extra)):
         source = source.rename_axis("")  # the first column has another role, so the index holds the ids
+    if isinstance(source, pd.DataFrame):
+        _require_same_order(source, {"weights": weights, "groups": groups, "counts": counts})
     table = open_table(source, "responses", sheet, header, encoding)
     extra = [as_text(table.column(name).name) for name in extra]
     summary_rows = None if summary_rows is None else _several(summary_rows)
     scoring = Scoring(_several(missing), blank, codes_settled=missing is not None)
     if used := log_columns(table, {"student": student, "item": item, "score": score}, scoring, key is not None, extra):
+        require_one_numbering(table, used[0], used[1], extra)
         scoring = replace(scoring, key=None if key is None else read_key(key))
         data = from_log(table, used, scoring, repeats, order, summary_rows)
     else:
@@ -110,6 +113,18 @@ def read_responses(
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     return data.with_design(weights, groups, counts)
+
+
+def _require_same_order(frame: pd.DataFrame, by_student: dict[str, Any]) -> None:
+    """A Series numbered from 0 is taken in order, but may come from the table as it was before sorting."""
+    rows = pd.RangeIndex(len(frame))
+    for what, given in by_student.items():
+        numbered = isinstance(given, pd.Series) and given.index.name is None and given.index.equals(rows)
+        if numbered and not frame.index.equals(rows) and set(frame.index) == set(rows):
+            raise DataError(
+                f"{what} is a Series whose index has the table's row numbers in another order. Pass "
+                f"{what}.loc[table.index].tolist() to match those numbers, or {what}.tolist() to go by position."
+            )
 
 
 def _several(given: Any) -> list[Any]:

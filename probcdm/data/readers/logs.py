@@ -13,9 +13,16 @@ from probcdm.data.advice import either, option
 from probcdm.data.labels import listed
 from probcdm.data.readers.attempts import deciding_marks, time_columns
 from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
-from probcdm.data.readers.headers import CHOICE_HEADERS, ITEM_HEADERS, SCORE_HEADERS, STUDENT_HEADERS, bare
+from probcdm.data.readers.headers import (
+    CHOICE_HEADERS,
+    ITEM_HEADERS,
+    SCOPE_HEADERS,
+    SCORE_HEADERS,
+    STUDENT_HEADERS,
+    bare,
+)
 from probcdm.data.readers.other_rows import students_only
-from probcdm.data.readers.scoring import Scoring
+from probcdm.data.readers.scoring import KEY_ADVICE, Scoring
 from probcdm.data.readers.table import Column, Table
 from probcdm.data.responses import Responses
 from probcdm.errors import DataError
@@ -57,6 +64,20 @@ def log_columns(
     return [student, item, _score(table, scores, [c for c in free if c not in (student, item)], student, scoring)]
 
 
+def require_one_numbering(table: Table, students: Column, items: Column, extra: list[str]) -> None:
+    """Asks if what look like repeats may be question 1 of two tests, or student 1 of two classes."""
+    for column in table.headed_by(SCOPE_HEADERS):
+        if str(column.name) in extra or any(_one_each(own.codes, column) is not None for own in (students, items)):
+            continue
+        cells = students.codes.astype(np.int64) * len(items.values) + items.codes
+        if _one_each(pd.factorize(cells)[0], column) is None:
+            raise DataError(
+                f"{table.source}: the same student and item appear under more than one {str(column.name)!r}. If those "
+                "are different students or items, give each an id of its own. If they are attempts by one student at "
+                f"one item, pass {option('extra', [*extra, str(column.name)])}."
+            )
+
+
 def _student(table: Table, students: list[Column], free: list[Column], taken: list[Column]) -> Column:
     """A column that differs in every row numbers the answers, unless nothing else could name the students."""
     repeating = [column for column in students if not column.unique and len(column.sample)]
@@ -72,6 +93,12 @@ def _score(table: Table, scores: list[Column], others: list[Column], student: Co
     """The column of scores. Another that could be the scores must agree with it."""
     rivals = [column for column in scores if len(column.sample) and column.holds_marks(scoring.missing)] or scores[:1]
     if bare(rivals[0].name) in (*CHOICE_HEADERS, "label"):  # these could be true/false answers
+        for key in table.headed_by(["key", "answerkey", "correctanswer"]) if len(rivals) == 1 else ():
+            if len(key.sample) and key.holds_marks():
+                raise DataError(
+                    f"{table.source}: beside {str(key.name)!r}, {str(rivals[0].name)!r} may hold choices and "
+                    f"not scores. {KEY_ADVICE} Otherwise name the column of scores with score= (--score)."
+                )
         flags = [c for c in others if c not in rivals and set(c.take(slice(1000)).marks()) - {BLANK} == {RIGHT, WRONG}]
         rivals += [column for column in flags if _one_each(student.codes, column) is None]
     if any(not np.array_equal(scoring.marks(rivals[0]), scoring.marks(other)) for other in rivals[1:]):
@@ -87,6 +114,11 @@ def from_log(
     students, items, scores = used = [table.columns[at] for at in places]
     table.require_filled(students, "student")
     table.require_filled(items, "item")
+    if (rounded := students.values.astype(str).str.fullmatch(r"\d[.,]\d+E\+\d+")).any():
+        raise DataError(
+            f"{table.place(students, rounded[students.codes].argmax())}: a spreadsheet has rounded this id, so it may "
+            "stand for several students. Export the file again, with the ids as text."
+        )
     keys = [] if scoring.key is None else scoring.keys(items.values)
     if None in keys:
         lacking = listed(item for item, key in zip(items.values, keys, strict=True) if key is None)
@@ -100,7 +132,7 @@ def from_log(
     answers, notes = _one_answer_each(table, students, items, marks, repeats, timed, order is not None)
     if scoring.key is not None:
         right = pd.Series(marks == RIGHT, items.cells())[marks != BLANK].groupby(level=0).sum()
-        notes += scoring.key_notes(table, [scores], right)
+        notes += scoring.key_notes(table, [scores.take(scoring.has_options(items.values)[items.codes])], right)
     carried = _described(students, others)
     roles = {role: [column] for role, column in zip(ROLES, used, strict=True)}
     roles["carried"] = [column for column in others if str(column.name) in carried]

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import pandas as pd
 from probcdm.data.advice import option
 from probcdm.data.labels import as_labels, listed, matches, stem
 from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG
-from probcdm.data.readers.headers import COUNT_HEADERS, STUDENT_HEADERS, bare
+from probcdm.data.readers.headers import COUNT_HEADERS, FORM_HEADERS, STUDENT_HEADERS, bare
 from probcdm.data.readers.other_rows import key_label, students_only
 from probcdm.data.readers.scoring import Scoring, key_of_row, read_key
 from probcdm.data.readers.table import Column, Table
@@ -22,6 +23,7 @@ from probcdm.data.responses import Responses
 from probcdm.errors import DataError
 from probcdm.files import expanded
 
+OLD_INDEX = ("Unnamed: 0", "index", "level_0", "X", "...1")  # what pandas and R call row numbers that were saved
 DISTINCT = (
     "Keep one row for each student, or name the id column with student= (--student); for a log of answers, also name "
     "item= and score= (--item, --score)."
@@ -61,7 +63,7 @@ def student_column(table: Table, extra: list[str]) -> Column | None:
         why = f"the first column, {str(first.name)!r}, does not look like students' names or ids"
         worded = sorted(filter(_can_name, free.columns), key=lambda column: not column.text(0)[0].isalpha())
         raise table.question("student", [*worded, first], why)
-    if fit and _counts_rows(first) and not first.values.equals(fit[0].values):
+    if fit and (_counts_rows(first) or first.name in OLD_INDEX) and not first.values.equals(fit[0].values):
         raise table.question("student", [*fit, first], f"{str(first.name)!r} may only number the rows")
     return first if _can_name(first) or bare(first.name) == "id" else (fit or usual or [first])[0]
 
@@ -82,6 +84,16 @@ def _keyed(table: Table, labels: Column | None, key: Any, rows_settled: bool) ->
     if unasked and not (len(found) > 1 and found.str.fullmatch("[A-Za-z]").all()):
         return table, None  # only letters are surely choices; the row is asked about with any summaries
     return table.without(rows, f"the key ({label!r})"), found
+
+
+def _require_one_version(table: Table, free: list[Column], extra: list[str]) -> None:
+    """Versions of a test usually shuffle its options, and so need a key each."""
+    for column in table.headed_by(FORM_HEADERS):
+        if column in free and len(column.sample) > 1:
+            raise DataError(
+                f"{table.source} has one key, but {listed(column.sample)} under {str(column.name)!r}. Mark each "
+                f"version by its own key or, if this key fits all, pass {option('extra', [*extra, str(column.name)])}."
+            )
 
 
 def _is_item(marks: np.ndarray, numbered: bool) -> bool:
@@ -113,6 +125,8 @@ def from_wide(
     students = pd.RangeIndex(1, len(table) + 1) if labels is None else labels.cells()
     free = [column for column in table.columns if column is not labels and str(column.name) not in extra]
     free = [column for column in free if column.name != "" or not column.empty.all()]
+    if scoring.key is not None:
+        _require_one_version(table, free, extra)
     marks, faults = _scored(table, free, scoring)
     if not marks:
         hint = "" if len(table.columns) > 1 else " It has one column: divide the cells with commas, semicolons or tabs."
@@ -121,7 +135,8 @@ def from_wide(
     items = as_labels(column.name for column in columns) if table.headed else pd.RangeIndex(1, len(columns) + 1)
     scoring.require_blanks_settled(table, columns, dense)
     if scoring.key is not None:
-        notes += scoring.key_notes(table, columns, pd.Series((dense == RIGHT).sum(axis=0), items)[dense.any(axis=0)])
+        picked = list(compress(columns, scoring.has_options(items)))
+        notes += scoring.key_notes(table, picked, pd.Series((dense == RIGHT).sum(axis=0), items)[dense.any(axis=0)])
     if scoring.blank == "wrong" and (absent := np.all([column.empty for column in columns], axis=0)).any():
         notes += (f"{table.source}: {listed(students[absent])} left every item blank, and so got all wrong.",)
     kept = [column for column in table.columns if column is not labels and column not in marks and column.name != ""]
