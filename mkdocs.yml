@@ -23,6 +23,7 @@ nav:
   - report.md
   - choosing.md
   - lcdm.md
+  - The default prior: priors.md
   - network.md
   - hiercdf.md
   - engines.md

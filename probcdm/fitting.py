@@ -84,11 +84,11 @@ def fit(
         A model without parameters needs none: its fit scores students by ``mastery(new)``.
     engine : str or Engine, optional
         "em", "pso-em", "map", "svi", "nuts", "gibbs", "quasi-newton", or an object. By default an LCDM uses
-        PSO-EM, and goes on to sample the posterior if the sample is small; a network that is not enumerated
+        PSO-EM, or samples the posterior if the sample is small; a network that is not enumerated
         uses quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP. An extended LCDM uses MAP in
         place of PSO-EM.
     prior : bool
-        False gives maximum likelihood, as the R packages do.
+        An LCDM's is learnt from the answers. False gives maximum likelihood, as the R packages do.
     seed : int or None
         The same seed gives the same fit. No global generator is changed.
     device : str or torch.device

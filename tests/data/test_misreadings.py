@@ -147,3 +147,14 @@ def test_a_numbered_attribute_that_every_item_needs(saved):
 )
 def test_spanish_is_not_taken_for_chinese(saved, name, encoding):
     assert pc.read_responses(saved(f"student,Q1,Q2\n{name},1,0\n", encoding)).students.tolist() == [name]
+
+
+def test_one_mark_of_two_is_not_right():
+    with pytest.raises(pc.DataError, match="1 is not full marks"):
+        pc.read_responses(pd.DataFrame({"student": ["a", "b"], "Q. 1 /1.00": [1, 0], "Q. 2 /2.00": [0, 1]}))
+
+
+@pytest.mark.parametrize("label", ["Weight", "Mode", "Punkte"])
+def test_a_row_of_weights_is_not_a_student(label):
+    with pytest.raises(pc.DataError, match="summary"):
+        pc.read_responses(pd.DataFrame({"name": [label, "Ann", "Bo", "Cy"], "Q1": [1, 0, 1, 0], "Q2": [1, 1, 0, 0]}))

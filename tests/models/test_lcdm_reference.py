@@ -138,3 +138,10 @@ def test_no_violation_and_no_switched_label(name, prior):
         assert (success[:, start + lower] <= success[:, start + higher] + 1e-8).all()
     for attribute, needs in fit.model.qmatrix.to_frame().items():
         assert fit.mastery()[attribute].corr((scores - scores.mean()).loc[:, needs == 1].mean(axis=1)) > 0
+
+
+def test_scouts_that_agree_on_a_boundary_are_not_believed():
+    q = pd.read_csv(shared("data/pisa00/qmatrix.csv"), index_col=0)
+    marks = pd.read_csv(shared("data/pisa00/responses.csv"), index_col=0)[q.index]
+    fit = pc.fit(pc.LCDM(q), (marks == marks.max()).astype(int), prior=False, seed=1)
+    assert oracles.log_likelihood(fit) > -15008.35  # every run of EM alone stops at -15009.45 or below

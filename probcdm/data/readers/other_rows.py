@@ -18,7 +18,8 @@ from probcdm.errors import DataError
 KEY_LABEL = r"(answer|scoring|correct|right)?(key|answer|solution)s?"
 # A label that is made of these words alone is a summary's. Some are names too, so none is left out unasked.
 WORDS = "total|average|avg|mean|median|sum|count|max|maximum|min|minimum|sd|stdev|percent|percentage|correct|score|"
-WORDS += "mark|point|possible|available|outof|full|grand|sub|class|overall|item|question|difficulty|facility|pvalue"
+WORDS += "mark|point|possible|available|outof|full|grand|sub|class|overall|item|question|difficulty|facility|pvalue|"
+WORDS += "weight|mode|all|punkte"
 NAMES = ("max", "min", "mark")
 ANYWHERE = r"(?i)\b(?:(?:sub)?totals?|averages?|avg|median|maximum|minimum|possible|percent(?:age)?|deviation)\b"
 EDGE = 4  # the rows at each end in which summaries stand

@@ -14,7 +14,7 @@ import pandas as pd
 
 from probcdm.data.advice import option
 from probcdm.data.labels import as_labels, listed, matches, stem
-from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG
+from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG, value
 from probcdm.data.readers.headers import COUNT_HEADERS, FORM_HEADERS, STUDENT_HEADERS, bare
 from probcdm.data.readers.other_rows import key_label, students_only
 from probcdm.data.readers.scoring import Scoring, key_of_row, read_key
@@ -163,6 +163,10 @@ def _scored(table: Table, columns: list[Column], scoring: Scoring) -> tuple[dict
             if name == "":
                 place = table.place(column, (found != BLANK).argmax())
                 raise DataError(f"{place}: this column of scores has no header. Give it its item's name.")
+            most = re.search(r"\s/\s?(\d+(?:[.,]\d+)?)$", name)  # as in "Q. 2 /2.00"
+            if most and key is None and value(most[1]) != 1 and any(value(str(cell)) == 1 for cell in column.values):
+                place = table.place(column, (found == RIGHT).argmax())
+                raise DataError(f"{place}: 1 is not full marks here. Recode it as 1 (right) or 0 (wrong), under '/1'.")
             marks[column] = found
         elif _is_item(found, stems[stem(name)] > 1) or not table.headed:
             hint = f" If the column is not an item, pass {option('extra', [name])}."
