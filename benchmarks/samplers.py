@@ -54,7 +54,8 @@ def numpyro_draws(ecpe, dense_mass):
 
 
 def our_draws(ecpe, engine):
-    estimate = pc.fit(pc.LCDM(ecpe.qmatrix), ecpe.responses, engine).estimate
+    model = pc.LCDM(ecpe.qmatrix, pc.models.LogLinearRule(strength=2), pc.models.Saturated(2))  # NumPyro's priors
+    estimate = pc.fit(model, ecpe.responses, engine).estimate
     return {name: value.unflatten(0, (estimate.chains, -1)) for name, value in estimate.draws.items()}
 
 

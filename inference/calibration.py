@@ -49,7 +49,7 @@ def intervals(given):
 
 def rank(engine, seed):
     """Where each true value stands among 19 well-spaced posterior draws."""
-    model = pc.LCDM([[1, 0], [0, 1], [1, 1]] * 2)
+    model = pc.LCDM([[1, 0], [0, 1], [1, 1]] * 2, pc.models.LogLinearRule(strength=2), pc.models.Saturated(2))
     sim = pc.simulate(model, 40, seed, parameters="prior")
     draws = pc.fit(model, sim.responses, SAMPLERS[engine], seed=seed + 10**6).estimate.draws
     spaced = {name: value.numpy()[np.linspace(0, len(value) - 1, 19).astype(int)] for name, value in draws.items()}

@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, softmax
+from scipy.special import expit, logit, ndtri, softmax
 
 import probcdm as pc
 
@@ -25,9 +25,11 @@ LISTED = 12  # attributes up to which the true parameters' own log loss is worke
 class Shape:
     attributes: int
     students: int
-    population: str = "one"  # "one" general ability, "two" unrelated clusters, or a "ladder" of stages
+    population: str = "one"  # "one" general ability, "two" unrelated clusters, "none", or a "ladder" of stages
     noise: tuple = (0.08, 0.25)  # the range of guess and slip
-    items: str = "mixed"  # "mixed", "dina", "uneven" in difficulty, or "graded": they break the model
+    items: str = "mixed"  # "mixed", "dina", "wide" DINA, "uneven" in difficulty, or "graded": they break the model
+    ease: float = 0.0  # added to the log-odds of every right answer
+    prevalence: tuple | None = None  # its range, if not the population's usual one
     groups: int = 1
     gap: float = 0.0  # the standard deviation of the groups' mean abilities
     answered: float = 1.0
@@ -46,7 +48,8 @@ def traits(shape, random, shift, prevalence):
             + ndtri(np.linspace(0.85, 0.2, k))
             + 0.15 * random.normal(size=(n, k))
         )
-    correlation, cluster = (0.6, np.zeros(k, int)) if shape.population == "one" else (0.8, np.arange(k) % 2)
+    correlation = {"one": 0.6, "two": 0.8, "none": 0.0}[shape.population]
+    cluster = np.arange(k) % 2 * (shape.population == "two")
     common = random.normal(size=(n, 2))[:, cluster] + shift[:, None]
     return correlation**0.5 * common + (1 - correlation) ** 0.5 * random.normal(size=(n, k)) + ndtri(prevalence)
 
@@ -57,25 +60,24 @@ def draw(shape, seed):
     q = np.tile(np.eye(k), (3, 1))
     for j in k + np.flatnonzero(random.random(2 * k) < 0.5):  # a third of the items need a second attribute
         q[j, (j + random.integers(1, min(k, 8))) % k] = 1
+    if shape.items == "wide":  # two thirds need four
+        q[k:] = sum(np.roll(np.tile(np.eye(k), (2, 1)), by, 1) for by in range(4))
     guess, slip = random.uniform(*shape.noise, (2, 3 * k))
-    if shape.items == "uneven":
-        ease = random.normal(0, 1.2, 3 * k)
-        guess, slip = 1 / (1 + (1 / guess - 1) * np.exp(-ease)), 1 / (1 + (1 / slip - 1) * np.exp(ease))
-    partly = random.uniform(0, 0.6, 3 * k) * (shape.items != "dina")  # of the way up, with one attribute of two
-    prevalence = random.uniform(*((0.55, 0.9) if shape.population == "one" else (0.3, 0.7)), k)
+    ease = shape.ease + (random.normal(0, 1.2, 3 * k) if shape.items == "uneven" else 0)
+    guess, slip = expit(logit(guess) + ease), expit(logit(slip) - ease)
+    partly = random.uniform(0, 0.6, 3 * k) * (shape.items not in ("dina", "wide"))  # of the way up, short of all
+    prevalence = random.uniform(*(shape.prevalence or ((0.55, 0.9) if shape.population == "one" else (0.3, 0.7))), k)
 
     def chances(states):
         share = states @ q.T / q.sum(axis=1)
-        return (
-            guess
-            + (1 - slip - guess) * np.interp(share, [0, 0.5, 1], [0, 0, 1])
-            + (1 - slip - guess) * partly * np.interp(share, [0, 0.5, 1], [0, 1, 0])
-        )
+        top = 0.75 if shape.items == "wide" else 0.5
+        way = np.interp(share, [0, top, 1], [0, 0, 1]) + partly * np.interp(share, [0, top, 1], [0, 1, 0])
+        return guess + (1 - slip - guess) * way
 
     group = np.arange(shape.students) % shape.groups
     shifts = shape.gap * random.normal(size=shape.groups)
     level = traits(shape, random, shifts[group], prevalence)
-    p = chances(1 / (1 + np.exp(-4 * level)) if shape.items == "graded" else level > 0)
+    p = chances(expit(4 * level) if shape.items == "graded" else level > 0)
     answers = np.where(random.random(p.shape) < shape.answered, random.random(p.shape) < p, np.nan)
     best = None
     if k <= LISTED and shape.items != "graded":
@@ -137,6 +139,8 @@ GRID += [
     Shape(5, 100, items="uneven"),
     Shape(8, 200, answered=0.5),
 ]
+GRID += [Shape(8, 30, "none"), Shape(5, 40, items="wide"), Shape(4, 30, prevalence=(0.9, 0.97))]
+GRID += [Shape(4, n, "two", ease=ease) for n in (30, 300) for ease in (-1.7, 2.2)]
 GRID += [Shape(5, 3000, groups=150), Shape(5, 3000, groups=150, gap=0.7), Shape(5, 200, items="graded")]
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from probcdm.inference.density import Density
 from probcdm.inference.em.engine import EM
 from probcdm.inference.em.gibbs import Gibbs
 from probcdm.inference.em.pso import PSOEM
@@ -14,6 +15,7 @@ from probcdm.inference.gradient.map import MAP
 from probcdm.inference.gradient.quasi_newton import QuasiNewton
 from probcdm.inference.gradient.svi import SVI
 from probcdm.inference.protocols import Estimate, LatentClassProblem, Problem, StudentProblem, suits
+from probcdm.program.priors import spreads
 from probcdm.program.sites import Values
 
 FEW = 150  # answers for each item parameter, below which the mode is too sure
@@ -38,6 +40,8 @@ class Default:
         if isinstance(problem, StudentProblem):
             return (SVI() if problem.pooled else MAP()).run(problem, prior)
         problem = latent_class(problem)
+        if prior and spreads(Density(problem).priors):
+            return SVI().run(problem, prior)
         if not problem.listed:
             return QuasiNewton().run(problem, prior)
         # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from probcdm.errors import DataError
 from probcdm.inference.em.pso import PSOEM
 from probcdm.inference.em.step import EMStep
 from probcdm.inference.protocols import LatentClassProblem, Problem, StudentProblem, checked_start
 from probcdm.numerics import lbfgs
-from probcdm.program.priors import centres
+from probcdm.program.priors import centres, spreads
 from probcdm.program.sites import Values, log_joint, outline, sample_sites
 from probcdm.program.unconstrained import Unconstrained
 
@@ -70,17 +71,26 @@ class Density:
         """(1, D): the last of these draws, or else the mode of the parts; and for other sites their priors' centres."""
         problem, known = self.problem, {}
         if given is None and isinstance(problem, LatentClassProblem):
-            given = PSOEM().search(EMStep(problem, True, as_start=True)).draws
+            step = EMStep(problem, True, as_start=True)
+            given = problem.starts(1) if spreads(problem.priors) else PSOEM().search(step).draws
         if isinstance(problem, StudentProblem):
             known = problem.start()
         known |= {name: value[-1] for name, value in checked_start(given or {}, self.priors, self.like.device).items()}
         values = {name: value[None].to(self.like.dtype) for name, value in centres(self.priors, known).items()}
-        return self.space.point(values).clamp(-inside, inside)
+        z = self.space.point(values).clamp(-inside, inside)
+        if not self(z).isfinite().all():
+            raise DataError(
+                "The program's log-density is not finite at the start. Give each factor a finite value for all "
+                "parameters, such as a steep penalty in place of a wall."
+            )
+        return z
 
     def laplace(self, start: Values | None = None) -> Gaussian:
-        """The normal at the peak, by differences of gradients; where those cost too much, a narrow one to start."""
-        z = lbfgs.maximise(self, self.start(start), 400 if self.batched else 60, 1e-4)[0][0]
-        if not self.batched or len(z) > MAX_DENSE:
+        """The normal at the peak, by differences of gradients; with no peak or at too high a cost, a narrow one."""
+        z, peaked = self.start(start)[0], not spreads(self.priors)
+        if peaked:
+            z = lbfgs.maximise(self, z[None], 400 if self.batched else 60, 1e-4)[0][0]
+        if not (self.batched and peaked) or len(z) > MAX_DENSE:
             spread = torch.full_like(z, 0.1)
             return Gaussian(z, spread.diag() if len(z) <= MAX_DENSE // 10 else spread)
         nudges = torch.full_like(z, 1e-5).diag()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from probcdm.errors import DataError
 from probcdm.program.parts import BoundPart
-from probcdm.program.priors import Priors
+from probcdm.program.priors import Priors, spreads
 from probcdm.program.sites import Values
 
 
@@ -155,6 +155,11 @@ def suits(engine: CheckedEngine, problem: Problem, prior: bool) -> bool:
     except Unsuited:
         return False
     return True
+
+
+def require_peak(priors: Priors) -> None:
+    if found := spreads(priors):
+        raise Unsuited(f"it seeks a mode, at which the spread {found[0]!r} would collapse to zero")
 
 
 def require_prior(prior: bool) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from probcdm.numerics import lbfgs
-from probcdm.program.priors import Priors, log_prior
+from probcdm.program.priors import Priors, log_prior, spreads
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
 
@@ -64,20 +64,21 @@ class BoundPart:
 
 
 def numerical_m_step(part: BoundPart, values: Values, counts: Tensor, prior: bool, steps: int = 15) -> Values:
-    """Raise a part's expected log-likelihood by gradients alone."""
-    space = Unconstrained(part.priors)
+    """Raise a part's expected log-likelihood by gradients alone. A spread stays as it is, or it would collapse."""
+    held = {name: values[name] for name in spreads(part.priors)}
+    space = Unconstrained({name: prior for name, prior in part.priors.items() if name not in held})
 
     def objective(z: Tensor) -> Tensor:
-        own = space.values(z)
+        own = space.values(z) | {name: torch.cat([value] * (len(z) // len(value))) for name, value in held.items()}
         return part.expected_log_likelihood(own, counts) + (
             log_prior(part.priors, own) + part.tilt(own) if prior else 0
         )
 
     z = space.point(values)
     if z.abs().max() < FLAT_FROM:
-        return space.values(lbfgs.maximise(objective, z, steps, 1e-9)[0])
+        return space.values(lbfgs.maximise(objective, z, steps, 1e-9)[0]) | held
     # Near a bound no gradient is left to lead back, so start from further in as well.
     counts = torch.cat([counts, counts])
     ends, history, _ = lbfgs.maximise(objective, torch.cat([z, z.clamp(-FLAT_FROM / 2, FLAT_FROM / 2)]), steps, 1e-9)
     (stayed, returned), (kept, tried) = ends.chunk(2), history[-1].chunk(2)
-    return space.values(returned.where((tried > kept)[:, None], stayed))
+    return space.values(returned.where((tried > kept)[:, None], stayed)) | held

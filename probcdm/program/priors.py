@@ -236,3 +236,12 @@ def declared(priors: Mapping[str, Any], like: Tensor, before: Priors | None = No
             tries = [{site: anywhere(p, like) for site, p in ((before or {}) | found).items()} for _ in range(2)]
             found[name] = dependent(name, prior, tries, like, vmap=True)
     return found
+
+
+def spreads(priors: Priors) -> list[str]:
+    """The positive sites that another's prior reads. The joint density has no peak: it grows as they shrink."""
+    read = {name for prior in priors.values() if isinstance(prior, Dependent) for name in prior.parents}
+    supports = {name: prior.support for name, prior in priors.items() if name in read}
+    while nested := [name for name, support in supports.items() if hasattr(support, "base_constraint")]:
+        supports |= {name: supports[name].base_constraint for name in nested}
+    return [name for name, support in supports.items() if getattr(support, "lower_bound", None) == 0]

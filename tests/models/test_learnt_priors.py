@@ -135,3 +135,34 @@ def test_hiercdf_puts_an_attributes_difficulty_in_its_mastery():
     table = fit.item_parameters()
     difficulty = table[table["term"] == "difficulty:1"]["estimate"]
     assert np.corrcoef(difficulty, answers[:, 30:60].mean(axis=0))[0, 1] < -0.9
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        Shape(4, 300, "two", ease=2.2),
+        Shape(4, 300, "two", ease=-1.7),
+        Shape(5, 300, items="wide"),
+        Shape(8, 60, "none"),
+    ],
+    ids=str,
+)
+def test_unusual_tests_and_unrelated_attributes(shape):
+    (row,) = honesty.study([shape], students=2 * shape.students, jobs=1).itertuples()
+    assert row.log_loss < row.true_parameters + 0.15
+    assert row.sure_and_wrong < 0.03
+
+
+def test_wide_items_that_need_any_attribute():
+    random = np.random.default_rng(0)
+    q = np.vstack([np.eye(5), *[1 - np.eye(5)] * 3]).astype(int)
+    states = random.normal(size=(400, 1)) + random.normal(size=(400, 5)) > 0
+    answers = random.random((400, 20)) < 0.15 + 0.7 * (states @ q.T > 0)
+    assert pc.fit(pc.LCDM(q), answers.astype(int)).mastery().mean(axis=None) == pytest.approx(states.mean(), abs=0.08)
+
+
+def test_no_student_is_left_out_of_a_prior_that_their_group_learnt(small):
+    model, few = pc.LCDM(small_q()), small.responses.take(np.arange(80))
+    table = pc.evaluation.compare([pc.fit(model, few), pc.fit(model, few, groups=np.arange(80) // 8)])
+    assert table["elpd_loo"].isna().tolist() == [False, True]
+    assert "none can be left out" in table["note"].iloc[1]

@@ -127,3 +127,30 @@ def test_the_default_fits_it_and_the_file_asks_for_it(small, tmp_path):
 def test_what_could_not_be_fitted_is_refused(few, fn, message):
     with pytest.raises(pc.DataError, match=message):
         pc.fit(pc.LCDM(small_q(), "dina").extended(fn), few, "map")
+
+
+@pytest.mark.parametrize("engine", [None, "map", "svi", "nuts", "quasi-newton"])
+def test_a_factor_that_is_not_finite_is_refused(few, engine):
+    model = pc.LCDM(small_q(), "dina").extended(lambda v: pyro.factor("f", (v["dina_success"][0] - 2).log()))
+    with pytest.raises(pc.DataError, match="not finite"):
+        pc.fit(model, few, engine)
+
+
+class Spread(pc.models.Rule):
+    def priors(self, groups):
+        ones = groups.tensor([1.0] * groups.n_items)
+        return {"spread": dist.HalfNormal(ones[0]), "base": lambda v: dist.Normal(-1.5 * ones, v["spread"])}
+
+    def probability(self, values, groups):
+        return (values["base"][groups.item] + 3 * (groups.share == 1)).sigmoid()
+
+
+def test_a_learnt_spread_does_not_collapse(few):
+    random, q = np.random.default_rng(0), np.tile(np.eye(2, dtype=int), (12, 1))
+    base = random.normal(-1.5, 0.4, 24)
+    answers = random.logistic(size=(300, 24)) < base + 3 * random.integers(0, 2, (300, 2)) @ q.T
+    spread = pc.fit(pc.LCDM(q, Spread()), answers.astype(int)).estimate.draws["spread"]
+    assert spread.mean() == pytest.approx(np.sqrt(np.mean((base + 1.5) ** 2)), abs=0.1)
+    for engine in ("em", "pso-em", "map", "quasi-newton"):
+        with pytest.raises(pc.DataError, match=r"would collapse to zero. Use 'svi', 'nuts'\.$"):
+            pc.fit(pc.LCDM(small_q(), Spread()), few, engine)

@@ -118,6 +118,12 @@ def _leave_one_out(fit: Fit, first: Fit) -> dict[str, Any]:
         return {"note": "Its weights differ from the first fit's, so only log_loss can be compared."}
     if not fit.estimate.draws:
         return {"note": "Nothing was estimated, so its log-likelihood is its elpd_loo."}
+    if (
+        isinstance(fit, LCDMFit)
+        and fit.problem.n_cohorts > 1
+        and {"class_concentration", "borrowed"} & set(fit.estimate.learnt)
+    ):
+        return {"note": "Each group's prior was learnt from its students, so none can be left out. Compare aic or bic."}
     if fit.n_draws == 1 and len(fit.data) > MAX_LOO_STUDENTS:
         return {"note": "With this many students elpd_loo is slow. Ask for it with arviz.loo(fit.to_arviz())."}
     import arviz

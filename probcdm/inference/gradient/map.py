@@ -13,6 +13,7 @@ from probcdm.inference.protocols import (
     LatentClassProblem,
     Problem,
     StudentProblem,
+    require_peak,
 )
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
@@ -47,6 +48,8 @@ class MAP:
         check(self, max_steps=COUNT, batch_size=COUNT, learning_rate=POSITIVE)
 
     def check(self, problem: Problem, prior: bool) -> StudentProblem | None:
+        if prior and isinstance(problem, LatentClassProblem):
+            require_peak(Density(problem).priors)
         return in_batches(problem, changed(self, "batch_size", "learning_rate"))
 
     @torch.no_grad()

@@ -13,6 +13,7 @@ from probcdm.inference.protocols import (
     Estimate,
     LatentClassProblem,
     Problem,
+    require_peak,
 )
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
@@ -51,7 +52,10 @@ class QuasiNewton:
         check(self, tolerance=NOT_NEGATIVE, max_steps=COUNT)
 
     def check(self, problem: Problem, prior: bool) -> LatentClassProblem:
-        return latent_class(problem)
+        problem = latent_class(problem)
+        if prior:
+            require_peak(Density(problem).priors)
+        return problem
 
     @torch.no_grad()
     def run(self, problem: Problem, prior: bool) -> Estimate:

@@ -17,7 +17,8 @@ from probcdm.marginal.protocols import Marginaliser, Roster, Tables
 from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values
 
-ROUNDS, STEPS = 4, 6  # of the pilot: the items' prior is renewed after each round of EM steps
+ROUNDS, STEPS = (4, 12), 6  # of the pilot: the items' prior is renewed after each round of EM steps
+SETTLED = 0.01  # the share of answers that a round moves to another group
 ENOUGH = 2000  # answers for each item; the pilot takes no more students than give that
 SHIFTS = 10  # distinct levels of cohorts, on each side of the whole's
 LOG_SIZE = (4.0, 2.0)  # the mean and standard deviation of the log-normal prior on the centre's worth in students
@@ -42,13 +43,23 @@ def learn(problem: BoundDesign) -> Values:
         return Tables(problem.log_answers(values), population if pilot.roster.n_cohorts > 1 else population[:, None])
 
     learnt: Values = {}
-    for step in range(ROUNDS * STEPS + 1):
+    before: Tensor | float = 0.0
+    last = False
+    for step in range(ROUNDS[1] * STEPS + 1):
         answers, students = pilot.expect(tables(values), float32=True)[1]
+        done, within = divmod(step, STEPS)
+        if not within:
+            moved, before = (answers - before).abs().sum() / 2, answers
+            last = done == ROUNDS[1] or (done >= ROUNDS[0] and bool(moved <= SETTLED * answers.sum()))
         for part, own in zip(problem.item_parts, answers.split_with_sizes(problem.sizes, -1), strict=True):
-            if part.learns and step % STEPS == 0:
-                learnt |= part.learn(own if step else 0 * own, last=step == ROUNDS * STEPS)
-            values |= part.maximise(values, own, True)
-        values |= structure.maximise(values, students.squeeze(1), True)
+            if part.learns and not within:
+                learnt |= part.learn(own, last)
+            # The first step only takes the items to the centre of their prior.
+            values |= part.maximise(values, 0 * own if part.learns and not step else own, True)
+        if step:
+            values |= structure.maximise(values, students.squeeze(1), True)
+        if last:
+            break
     if centre:
         learnt["class_concentration"] = _concentration(problem, pilot, tables(values))
     elif borrows:

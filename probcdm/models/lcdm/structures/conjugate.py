@@ -74,6 +74,7 @@ class _SaturatedPart(PopulationPart):
         """A rare class mixes slowly and matters little, so those count as one."""
         shares = draws["class_probabilities"].flatten(2)
         common = shares.mean((0, 1)) > RARE
+        common[shares.mean((0, 1)).argmax()] = True
         return {"common": shares[..., common]} | ({} if common.all() else {"rare": shares[..., ~common].sum(-1)})
 
     def log_table(self, values: Values) -> Tensor:
