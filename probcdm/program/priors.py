@@ -60,6 +60,7 @@ class Dependent(TorchDistribution):
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
+    spreads: tuple[str, ...] = ()  # the parents that narrow it to a point as they near zero
 
     def __init__(
         self, make: Callable[[Values], TorchDistribution], parents: Shapes, example: TorchDistribution, vmap: bool
@@ -136,6 +137,7 @@ def renamed(priors: Priors, prefix: str) -> Priors:
         return prior._with(
             make=lambda values: prior.make({name: values[prefix + name] for name in prior.parents}),
             parents={prefix + name: shape for name, shape in prior.parents.items()},
+            spreads=tuple(prefix + name for name in prior.spreads),
         )
 
     return {prefix + name: one(prior) if isinstance(prior, Dependent) else prior for name, prior in priors.items()}
@@ -218,7 +220,15 @@ def dependent(name: str, function: Callable[[Any], Any], before: list[Values], l
     if not all(torch.equal(middle, middles[0]) for middle in middles):
         raise DataError(f"The range of {name!r} depends on another site. Give it a fixed range, and rescale it in use.")
     parents = {site: value.shape for site, value in before[0].items() if site in read}
-    return Dependent(lambda values: whole(name, function(values)), parents, examples[0], vmap)
+    prior = Dependent(lambda values: whole(name, function(values)), parents, examples[0], vmap)
+
+    def width(site: str, factor: float) -> Tensor:
+        with isolated(0, like.device):
+            return prior.make(before[0] | {site: factor * before[0][site]}).sample((16,)).std(0)
+
+    positive = [site for site in parents if all((values[site] > 0).all() for values in before)]
+    prior.spreads = tuple(site for site in positive if (width(site, 1e-3) < 0.1 * width(site, 1)).any())
+    return prior
 
 
 def is_function(prior: Any) -> bool:
@@ -239,9 +249,5 @@ def declared(priors: Mapping[str, Any], like: Tensor, before: Priors | None = No
 
 
 def spreads(priors: Priors) -> list[str]:
-    """The positive sites that another's prior reads. The joint density has no peak: it grows as they shrink."""
-    read = {name for prior in priors.values() if isinstance(prior, Dependent) for name in prior.parents}
-    supports = {name: prior.support for name, prior in priors.items() if name in read}
-    while nested := [name for name, support in supports.items() if hasattr(support, "base_constraint")]:
-        supports |= {name: supports[name].base_constraint for name in nested}
-    return [name for name, support in supports.items() if getattr(support, "lower_bound", None) == 0]
+    """The sites that are the spread of another's prior. The joint density has no peak: it grows as they shrink."""
+    return [name for prior in priors.values() if isinstance(prior, Dependent) for name in prior.spreads]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -52,7 +53,12 @@ class LCDMFit(Fit):
     @cached
     def listed(self) -> Self:
         """The same fit, with its patterns enumerated."""
-        return self if self.problem.listed else self._like(self.model.enumerated(), self.estimate, self.prior)
+        if self.problem.listed:
+            return self
+        model, learnt = self.model.enumerated(), self.estimate.learnt
+        if "borrowed" in learnt:  # counted by family, and needed by pattern
+            learnt = learnt | {"borrowed": model.bind(self.data, self.device).learn()["borrowed"]}
+        return self._like(model, replace(self.estimate, learnt=learnt), self.prior)
 
     @cached
     def success(self) -> Tensor:
