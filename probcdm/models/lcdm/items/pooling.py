@@ -13,10 +13,10 @@ from probcdm.numerics import lbfgs
 # Logits of the chance with none and with all of an item's attributes, a bend between, three log-sizes, and the log
 # of the information at which an item's other groups say half as much of a group as they seem to. The test's ease,
 # which moves both logits, follows them.
-CENTRE = [-1.4, 1.4, -0.3, *[math.log(15)] * 3, 2.0]
+CENTRE = [-1.4, 1.4, -0.3, *[math.log(8)] * 3, 0.0]
 SCALE = [0.4, 0.4, 1.0, 0.7, 0.7, 0.7, 1.5]
 USUAL = (-0.55, 0.85)  # the log-odds of a right answer to a one-attribute item, in a test neither hard nor easy
-LOOSE = 12.0  # size, in the pilot
+LOOSE = 4.0  # size, in the pilot
 LARGEST = 60.0  # size, in students: any item may be an exception
 
 
