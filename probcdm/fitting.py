@@ -16,7 +16,7 @@ from probcdm.data import Responses, read_responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
-from probcdm.inference.default import Default
+from probcdm.inference.default import Default, with_spreads
 from probcdm.inference.protocols import suits
 from probcdm.models import LCDM, HierCDF, Model
 from probcdm.result.base import Fit
@@ -124,7 +124,7 @@ def fit(
         answers.require_scored()
         learnt = problem.learn() if prior else {}
         try:
-            estimate = replace(chosen.run(problem, prior), learnt=learnt)
+            estimate = replace(with_spreads(chosen, problem, prior).run(problem, prior), learnt=learnt)
         except Unsuited as reason:
             working = [name for name, kind in ENGINES.items() if suits(kind(), problem, prior)]
             who = "The default engine" if engine is None else f"The engine {engine!r}"

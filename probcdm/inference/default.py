@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
 import torch
 
@@ -14,7 +15,7 @@ from probcdm.inference.em.step import EMStep, latent_class
 from probcdm.inference.gradient.map import MAP
 from probcdm.inference.gradient.quasi_newton import QuasiNewton
 from probcdm.inference.gradient.svi import SVI
-from probcdm.inference.protocols import Estimate, LatentClassProblem, Problem, StudentProblem, suits
+from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited, suits
 from probcdm.program.priors import spreads
 from probcdm.program.sites import Values
 
@@ -53,6 +54,20 @@ class Default:
             return mode
         found = _posterior(step, mode.draws)
         return replace(found, method=f"{mode.method}, then {found.method}", history=mode.history)
+
+
+def with_spreads(engine: Engine, problem: Problem, prior: bool) -> Engine:
+    """An engine that climbs holds each spread as it starts, so it starts from the posterior's medians."""
+    climbs = isinstance(engine, EM | MAP | QuasiNewton)
+    if not (climbs and prior and isinstance(problem, LatentClassProblem) and spreads(Density(problem).priors)):
+        return engine
+    engine = cast(EM, engine)
+    if engine.start is not None or not suits(engine, problem, prior):
+        return engine
+    if getattr(engine, "starts", 1) > 1:
+        raise Unsuited("a spread is learnt from one start, so leave out starts")
+    draws, space = SVI().run(problem, prior).draws, Density(problem).space
+    return replace(engine, start=space.values(space.point(draws).median(0, keepdim=True).values))
 
 
 def _posterior(step: EMStep, start: Values) -> Estimate:

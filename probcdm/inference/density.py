@@ -62,6 +62,12 @@ class Density:
         found = self.log_joint(values, prior, float32)
         return found + self.tilt(values) if prior else found
 
+    def holding(self, z: Tensor, origin: Tensor) -> Values:
+        """The values at ``z``, with any spreads as they are at ``origin`` (1, D): a mode would collapse them."""
+        held = spreads(self.priors)
+        fixed = self.space.values(origin.expand_as(z)) if held else {}
+        return self.space.values(z) | {name: fixed[name] for name in held}
+
     def __call__(self, z: Tensor, float32: bool = False) -> Tensor:
         """(P,) with the Jacobian; ``float32`` allows an E-step in single precision."""
         values, volume = self.space.with_jacobian(z)

@@ -157,9 +157,9 @@ def suits(engine: CheckedEngine, problem: Problem, prior: bool) -> bool:
     return True
 
 
-def require_peak(priors: Priors) -> None:
-    if found := spreads(priors):
-        raise Unsuited(f"it seeks a mode, at which the spread {found[0]!r} would collapse to zero")
+def require_peak(problem: LatentClassProblem, prior: bool) -> None:
+    if prior and (found := spreads(problem.priors)):
+        raise Unsuited(f"it searches every parameter, and the spread {found[0]!r} would collapse to zero")
 
 
 def require_prior(prior: bool) -> None:

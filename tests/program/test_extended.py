@@ -145,12 +145,16 @@ class Spread(pc.models.Rule):
         return (values["base"][groups.item] + 3 * (groups.share == 1)).sigmoid()
 
 
-def test_a_learnt_spread_does_not_collapse(few):
+@pytest.mark.parametrize("engine", [None, "em", "map", "quasi-newton"])
+def test_a_learnt_spread_does_not_collapse(engine):
     random, q = np.random.default_rng(0), np.tile(np.eye(2, dtype=int), (12, 1))
     base = random.normal(-1.5, 0.4, 24)
     answers = random.logistic(size=(300, 24)) < base + 3 * random.integers(0, 2, (300, 2)) @ q.T
-    spread = pc.fit(pc.LCDM(q, Spread()), answers.astype(int)).estimate.draws["spread"]
+    spread = pc.fit(pc.LCDM(q, Spread()), answers.astype(int), engine).estimate.draws["spread"]
     assert spread.mean() == pytest.approx(np.sqrt(np.mean((base + 1.5) ** 2)), abs=0.1)
-    for engine in ("em", "pso-em", "map", "quasi-newton"):
-        with pytest.raises(pc.DataError, match=r"would collapse to zero. Use 'svi', 'nuts'\.$"):
-            pc.fit(pc.LCDM(small_q(), Spread()), few, engine)
+
+
+@pytest.mark.parametrize("engine", ["pso-em", pc.inference.PSOEM.published()], ids=str)
+def test_a_swarm_refuses_a_spread(few, engine):
+    with pytest.raises(pc.DataError, match="would collapse to zero"):
+        pc.fit(pc.LCDM(small_q(), Spread()), few, engine)

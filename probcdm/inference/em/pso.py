@@ -15,6 +15,7 @@ from probcdm.inference.protocols import (
     Estimate,
     Problem,
     require_affordable,
+    require_peak,
 )
 from probcdm.runtime import progress_bar
 from probcdm.settings import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, check
@@ -87,6 +88,7 @@ class PSOEM:
 
     def check(self, problem: Problem, prior: bool) -> EMStep:
         require_affordable(problem)
+        require_peak(latent_class(problem), prior)
         return EMStep(latent_class(problem), prior)
 
     def run(self, problem: Problem, prior: bool) -> Estimate:

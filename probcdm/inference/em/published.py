@@ -16,6 +16,7 @@ from probcdm.inference.protocols import (
     Problem,
     Unsuited,
     require_affordable,
+    require_peak,
 )
 from probcdm.program.sites import Values
 from probcdm.runtime import progress_bar
@@ -67,6 +68,7 @@ class PublishedPSOEM:
     def run(self, problem: Problem, prior: bool) -> Estimate:
         require_affordable(problem)
         step = EMStep(latent_class(problem), prior)
+        require_peak(step.problem, prior)
         items = _ItemCoordinates(step.problem)
         starts = step.starts(self.particles)  # 3
         em = squarem(step, starts[:1], 5000, FLOAT32_TOLERANCE)

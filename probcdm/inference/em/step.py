@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from probcdm.inference.em.search import Search
-from probcdm.inference.protocols import LatentClassProblem, Problem, Unsuited, require_peak
+from probcdm.inference.protocols import LatentClassProblem, Problem, Unsuited
 from probcdm.program.priors import Priors, log_prior
 from probcdm.program.sites import ANSWERS, Values, outline
 
@@ -33,8 +33,6 @@ class EMStep:
     def __init__(self, problem: LatentClassProblem, prior: bool, as_start: bool = False) -> None:
         self.problem, self.prior = problem, prior
         self.priors = problem.priors if as_start else traced_priors(problem)
-        if prior and not as_start:
-            require_peak(self.priors)
         self.space = Search(self.priors)
 
     def objective(self, values: Values, log_likelihood: Tensor) -> Tensor:

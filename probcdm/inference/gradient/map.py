@@ -13,7 +13,6 @@ from probcdm.inference.protocols import (
     LatentClassProblem,
     Problem,
     StudentProblem,
-    require_peak,
 )
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
@@ -48,8 +47,6 @@ class MAP:
         check(self, max_steps=COUNT, batch_size=COUNT, learning_rate=POSITIVE)
 
     def check(self, problem: Problem, prior: bool) -> StudentProblem | None:
-        if prior and isinstance(problem, LatentClassProblem):
-            require_peak(Density(problem).priors)
         return in_batches(problem, changed(self, "batch_size", "learning_rate"))
 
     @torch.no_grad()
@@ -61,15 +58,16 @@ class MAP:
         density, start = Density(problem), self.start
         if start is None and isinstance(problem, LatentClassProblem):
             start = problem.starts(1)
+        origin = density.start(start)
         with progress_bar("MAP") as bar:
 
             def objective(z: torch.Tensor) -> torch.Tensor:
                 bar.update()
-                return density.objective(density.space.values(z), prior)
+                return density.objective(density.holding(z, origin), prior)
 
-            z, history, converged = lbfgs.maximise(objective, density.start(start), self.max_steps, 1e-7)
+            z, history, converged = lbfgs.maximise(objective, origin, self.max_steps, 1e-7)
         return Estimate(
-            density.space.values(z),
+            density.holding(z, origin),
             converged,
             "MAP",
             history=torch.cat(history).tolist(),

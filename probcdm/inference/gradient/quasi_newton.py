@@ -13,7 +13,6 @@ from probcdm.inference.protocols import (
     Estimate,
     LatentClassProblem,
     Problem,
-    require_peak,
 )
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
@@ -52,10 +51,7 @@ class QuasiNewton:
         check(self, tolerance=NOT_NEGATIVE, max_steps=COUNT)
 
     def check(self, problem: Problem, prior: bool) -> LatentClassProblem:
-        problem = latent_class(problem)
-        if prior:
-            require_peak(Density(problem).priors)
-        return problem
+        return latent_class(problem)
 
     @torch.no_grad()
     def run(self, problem: Problem, prior: bool) -> Estimate:
@@ -73,13 +69,13 @@ class QuasiNewton:
 
             def objective(u: Tensor) -> Tensor:
                 bar.update()
-                return density.objective(space.values(origin + unit * u), prior, float32=True)
+                return density.objective(density.holding(origin + unit * u, origin), prior, float32=True)
 
             tolerance = self.tolerance * space.size
             u, history, converged = lbfgs.maximise(objective, torch.zeros_like(origin), self.max_steps, tolerance)
         advice = "Raise max_steps: engine=probcdm.inference.QuasiNewton(max_steps=...)."
         return Estimate(
-            space.values(origin + unit * u),
+            density.holding(origin + unit * u, origin),
             converged,
             "quasi-Newton",
             history=torch.cat(history).tolist(),
