@@ -45,4 +45,4 @@ if __name__ == "__main__":
         began = time.perf_counter()
         fit = pc.fit(MODELS[name](q), train)
         seconds = time.perf_counter() - began
-        print(name, pd.Series(judge(fit, test) | {"seconds": seconds}).round(3).to_dict(), flush=True)
+        print(name, pd.Series(judge(fit, test) | {"seconds": seconds}).round(4).to_dict(), flush=True)
