@@ -131,7 +131,7 @@ def study(shapes, declare=saturated, students=2000, jobs=None):
 
 TABLE = [Shape(8, 30), Shape(10, 100), Shape(8, 600)]
 TABLE += [Shape(k, n, "two") for k, n in ((8, 30), (8, 100), (10, 100), (4, 300))]
-GRID = [Shape(k, n) for k, n in ((2, 25), (2, 500), (5, 25), (5, 200), (5, 5000), (12, 200), (16, 25))]
+GRID = [Shape(k, n) for k, n in ((2, 25), (2, 500), (5, 25), (5, 200), (5, 5000), (12, 200))]
 GRID += [replace(shape, noise=(0.25, 0.4)) for shape in (Shape(5, 50), Shape(5, 1000), Shape(8, 200))]
 GRID += [
     Shape(5, 100, "ladder"),
@@ -143,5 +143,8 @@ GRID += [Shape(8, 30, "none"), Shape(5, 40, items="wide"), Shape(4, 30, prevalen
 GRID += [Shape(4, n, "two", ease=ease) for n in (30, 300) for ease in (-1.7, 2.2)]
 GRID += [Shape(5, 3000, groups=150), Shape(5, 3000, groups=150, gap=0.7), Shape(5, 200, items="graded")]
 
+LARGE = [Shape(16, 25), Shape(100, 300, answered=0.4)]  # for the model that `default_model` chooses
+
 if __name__ == "__main__":
-    print(study(GRID if sys.argv[1:] == ["grid"] else TABLE).round(3).to_string())
+    found = pd.concat([study(GRID), study(LARGE, pc.default_model)]) if sys.argv[1:] == ["grid"] else study(TABLE)
+    print(found.round(3).to_string())
