@@ -19,7 +19,7 @@ from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Pr
 from probcdm.program.priors import spreads
 from probcdm.program.sites import Values
 
-FEW = 150  # answers for each item parameter, below which the mode is too sure
+FEW = 200  # answers for each item parameter, below which the mode is too sure
 MAX_COST = 4e6  # cells of an E-step that can be afforded hundreds of times
 BUDGET = 1.5e8  # cells of E-step over all chains, at first
 ERROR, JUDGED = 0.02, 200  # the root mean squared Monte Carlo error of mastery, over up to so many students

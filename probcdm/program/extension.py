@@ -63,6 +63,8 @@ class Extension:
         except KeyError as error:
             raise DataError(f"The extension reads {error}, but the sites are {listed(tries[0], 30)}.") from error
         self._names = list(runs[0])
+        if not self._names:
+            raise DataError("The extension adds no site, and what it returns is not used. Call pyro.factor in it.")
         if taken := [name for name in self._names if name in {*tries[0], ANSWERS, STUDENTS}]:
             raise DataError(f"The model already has the site {listed(taken)}. Give the extension's another name.")
         for run in runs:

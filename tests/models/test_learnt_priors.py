@@ -36,7 +36,7 @@ def test_one_more_student_changes_little(students):
 
 def test_the_mode_takes_over_without_a_jump():
     q, answers, *_ = honesty.draw(Shape(4, 700), 0)
-    last = (150 * (2 ** q.sum(axis=1)).sum() - 1) // len(q)
+    last = (200 * (2 ** q.sum(axis=1)).sum() - 1) // len(q)
     sampled, mode = (pc.fit(pc.LCDM(q), answers[:n]) for n in (last, last + 1))
     assert sampled.n_draws > mode.n_draws == 1
     assert (sampled.mastery() - mode.mastery()).abs().mean(axis=None) < 0.01

@@ -117,6 +117,7 @@ def test_the_default_fits_it_and_the_file_asks_for_it(small, tmp_path):
     ("fn", "message"),
     [
         (lambda v: pyro.factor("f", v["dina_sucess"].sum()), "reads 'dina_sucess'"),
+        (lambda v: -v["dina_success"].sum(), "adds no site"),
         (lambda v: pyro.param("free", torch.ones(1)), "pyro.param"),
         (lambda v: pyro.sample("coin", dist.Bernoulli(0.5)), "continuous"),
         (lambda v: pyro.sample("dina_success", dist.Normal(0.0, 1.0)), "already has"),
