@@ -17,7 +17,7 @@ from probcdm.inference.gradient.quasi_newton import QuasiNewton
 from probcdm.inference.gradient.svi import SVI
 from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited, suits
 from probcdm.program.priors import spreads
-from probcdm.program.sites import Values
+from probcdm.program.sites import Values, outline
 
 FEW = 200  # answers for each item parameter, below which the mode is too sure
 MAX_COST = 4e6  # cells of an E-step that can be afforded hundreds of times
@@ -34,6 +34,10 @@ def _is_small(problem: LatentClassProblem) -> bool:
     return problem.n_answers < FEW * items or problem.n_students < 2 * structure
 
 
+def _has_spreads(problem: LatentClassProblem) -> bool:
+    return bool(spreads({name: site["fn"] for name, site in outline(problem.program, problem.device).items()}))
+
+
 class Default:
     """The posterior where the sample is small, and else the highest mode."""
 
@@ -41,7 +45,7 @@ class Default:
         if isinstance(problem, StudentProblem):
             return (SVI() if problem.pooled else MAP()).run(problem, prior)
         problem = latent_class(problem)
-        if prior and spreads(Density(problem).priors):
+        if prior and _has_spreads(problem):
             return SVI().run(problem, prior)
         if not problem.listed:
             return QuasiNewton().run(problem, prior)
@@ -59,7 +63,7 @@ class Default:
 def with_spreads(engine: Engine, problem: Problem, prior: bool) -> Engine:
     """An engine that climbs holds each spread as it starts, so it starts from the posterior's medians."""
     climbs = isinstance(engine, EM | MAP | QuasiNewton)
-    if not (climbs and prior and isinstance(problem, LatentClassProblem) and spreads(Density(problem).priors)):
+    if not (climbs and prior and isinstance(problem, LatentClassProblem) and _has_spreads(problem)):
         return engine
     engine = cast(EM, engine)
     if engine.start is not None or not suits(engine, problem, prior):
