@@ -116,7 +116,7 @@ def fit(
     where, seed, chosen = usable(device), None if seed is None else int(seed), _engine(engine)
     data = _nobody(model) if data is None else data
     answers = read_responses(data, extra=extra, weights=weights, groups=groups, counts=counts)
-    answers = answers.aligned(model.qmatrix.items)
+    answers = model.admit(answers.aligned(model.qmatrix.items))
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
         if not problem.size:

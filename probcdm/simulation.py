@@ -123,9 +123,12 @@ def simulate(
         problem = model.bind(blank, where)
         values = _true_values(problem, source, parameters)
         right, states = problem.simulate(values)
-    marks = blank.marks.copy()
-    marks.data = 2 * right.astype(np.int8) - 1
-    responses = replace(blank, marks=marks, notes=())
+    if model.temporal:
+        responses = replace(blank.with_log(replace(blank.log(), right=right)), notes=())
+    else:
+        marks = blank.marks.copy()
+        marks.data = 2 * right.astype(np.int8) - 1
+        responses = replace(blank, marks=marks, notes=(), attempts=None)
     index, columns = responses.students.rename("student"), model.qmatrix.attributes
     return Simulation(
         responses,

@@ -39,6 +39,8 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         lines += shown.responses(data)
         notes += _gaps(data)
     model = inputs.model(args, q, hierarchy, data)
+    if data is not None:
+        model.admit(data)
     summary["model"] = repr(model)
     lines += [f"Model       {model!r}", *[f"{'':<12}{model.reason}"] * bool(model.reason)]
     if isinstance(model, pc.LCDM):

@@ -21,7 +21,7 @@ def _given(args: Namespace, *names: str, prefix: str = "") -> dict[str, Any]:
 
 
 def responses(args: Namespace) -> Responses:
-    roles = ("student", "item", "score", "order", "weights", "groups", "counts")
+    roles = ("student", "item", "score", "order", "occasion", "weights", "groups", "counts")
     options = _given(args, *roles, "missing", "blank", "key", "summary_rows", "repeats", *FILE_OPTIONS)
     return pc.read_responses(args.responses, **options)
 

@@ -71,10 +71,10 @@ def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
     group.add_argument(
         "--repeats",
         choices=["first", "last", "best", "error"],
-        default="first",
-        help="which of a student's attempts at an item counts (default: first)",
+        help="which of a student's attempts at an item counts in a static model (default: first, if few)",
     )
     group.add_argument("--order", metavar="COLUMN", help='what says which attempt came first, or "rows"')
+    group.add_argument("--occasion", metavar="COLUMN", help="which sitting of a test the answers are from")
     group.add_argument("--key", metavar="FILE|ROW", help="the right answers, where cells hold the students' choices")
     group.add_argument("--blank", choices=["missing", "wrong"], help="what an empty cell means (default: missing)")
     group.add_argument("--summary-rows", metavar="LABEL", help="all the rows that are not students", **ANY)

@@ -86,7 +86,7 @@ def load(name: str, *, quiet: bool = False) -> Dataset:
         matrix = pd.read_csv(_fetch("Q_matrix.txt"), sep=" ", header=None).to_numpy()
         labels = pd.Index(np.arange(len(matrix)).astype(str))
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # the note on repeats stays with the data
-            train, test = (read_responses(_fetch(f"{part}_0.8_0.2.csv")) for part in ("train", "test"))
+            train, test = (read_responses(_fetch(f"{part}_0.8_0.2.csv"), repeats="first") for part in ("train", "test"))
         q = QMatrix(labels, labels, matrix > 0)
         return Dataset(name, train, q, credit, terms, read_hierarchy(_fetch("hier.csv")), test)
     responses = read_responses(_r_table(f"{name}_data"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,13 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probcdm.data.advice import option
+from probcdm.data.advice import either, option
+from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.by_student import as_counts, as_groups, as_weights, by_student
 from probcdm.data.labels import as_text, listed, loosely, matches, suggestion
 from probcdm.data.reading import Reading
-from probcdm.errors import DataError
+from probcdm.errors import DataError, DataWarning
 
 TRANSPOSE = option("rows", "attributes", "Q-matrix")
+MOST_REPEATS = 0.05  # of all answers, that a static model leaves out unasked
+REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
+WHICH = either("repeats", ["first", "last", "best"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +32,8 @@ class Responses:
     ----------
     students, items : pandas.Index
     marks : scipy.sparse.csr_array
-        Students by items: +1 for right, -1 for wrong, nothing where not answered.
+        Students by items: +1 for right, -1 for wrong, nothing where not answered. Of repeated answers it holds
+        the one that ``repeats`` names, or else the first.
     carried : pandas.DataFrame
         Columns that describe the student, such as a name or a class.
     weights, groups : numpy.ndarray or None
@@ -36,6 +42,10 @@ class Responses:
         Decisions taken in reading.
     reading : Reading or None
         The role that each column of the source got. Print it.
+    attempts : Attempts or None
+        Every answer, with its order, time and occasion. A wide table without occasions has none; see :meth:`log`.
+    repeats : str or None
+        Which attempt counts in a static model, if that has been said.
     """
 
     students: pd.Index
@@ -48,6 +58,9 @@ class Responses:
     # For a carried column, the error to raise should the Q-matrix call it an item.
     faults: dict[str, str] = field(default_factory=dict)
     reading: Reading | None = None
+    attempts: Attempts | None = None
+    repeats: str | None = None
+    kept: str = ""  # the note on which attempt ``marks`` holds, which concerns only static models
 
     @classmethod
     def from_marks(cls, students: pd.Index, items: pd.Index, marks: np.ndarray, **rest: Any) -> Responses:
@@ -67,11 +80,79 @@ class Responses:
     def n_answers(self) -> int:
         return int(self.marks.nnz)
 
+    @property
+    def n_repeats(self) -> int:
+        """How many attempts are at an item that the student has another attempt at, beyond the first."""
+        return 0 if self.attempts is None else len(self.attempts) - self.n_answers
+
+    @property
+    def many_repeats(self) -> bool:
+        """Whether over 5% of the attempts are repeats."""
+        return self.n_repeats > MOST_REPEATS * (self.n_answers + self.n_repeats)
+
+    @property
+    def occasions(self) -> pd.Index | None:
+        """The labels of the occasions, earliest first, if a column of them was named."""
+        return None if self.attempts is None else self.attempts.occasions
+
     def __len__(self) -> int:
         return len(self.students)
 
     def __repr__(self) -> str:
-        return f"Responses({len(self)} students, {len(self.items)} items, {self.n_answers} answers)"
+        more = f" and {self.n_repeats} repeats" * bool(self.n_repeats)
+        more += "" if self.occasions is None else f", {len(self.occasions)} occasions"
+        return f"Responses({len(self)} students, {len(self.items)} items, {self.n_answers} answers{more})"
+
+    def log(self) -> Attempts:
+        """Every attempt. A wide table's are in the order of its columns."""
+        if self.attempts is not None:
+            return self.attempts
+        student, item, score = self.triples()
+        student = student.astype(np.int32)
+        return Attempts(student, item, score > 0, self.students, student, Timing(Order(np.arange(len(item)))))
+
+    def with_log(self, attempts: Attempts) -> Responses:
+        """The same students and items, with these answers."""
+        marks = attempts.marks(self.shape, self.repeats or "first")
+        return replace(self, marks=marks, attempts=attempts)
+
+    def keeping(self, repeats: str) -> Responses:
+        """With the first, the last or the best attempt at each item as the one that counts in a static model."""
+        if repeats == self.repeats or not self.n_repeats:
+            return replace(self, repeats=repeats)
+        if repeats == "error":
+            raise DataError(f"The responses have {self.n_repeats} repeated answers. Remove them, or pass {WHICH}.")
+        note = f"The responses have {self.n_repeats} repeated answers; kept {REPEATS[repeats]}."
+        data = replace(self, repeats=repeats, kept=note, notes=(*self.over_time().notes, note))
+        return data if repeats == (self.repeats or "first") else data.with_log(self.log())
+
+    def at_one_time(self) -> Responses:
+        """As a static model takes them: one answer to each item. It refuses to leave many out unasked."""
+        if self.repeats is not None or self.attempts is None:
+            return self
+        if self.many_repeats:
+            remedy = "Fit pc.Transition, which follows students from one occasion to the next"
+            if self.occasions is None:
+                remedy = (
+                    "Fit pc.Tracing, which follows students as they learn; for a test that was sat several times, name "
+                    "its column with occasion= (--occasion) and fit pc.Transition"
+                )
+            raise DataError(
+                f"{self.n_repeats:,} of the {len(self.attempts):,} answers are a student's further attempts at an "
+                f"item, and a static model would leave them out. {remedy}. Or, to keep one attempt at each item, read "
+                f"the responses with {WHICH}."
+            )
+        notes = [self.kept] * bool(self.n_repeats and self.kept)
+        if self.occasions is not None and len(self.occasions) > 1:
+            notes.append("A static model takes all occasions as one, as if nobody learnt. pc.Transition does not.")
+        for note in notes:
+            warnings.warn(note, DataWarning, stacklevel=4)
+        return replace(self, repeats="first", notes=(*self.notes, *notes))
+
+    def over_time(self) -> Responses:
+        """As a temporal model takes them: with no note that attempts were left out."""
+        notes = tuple(note for note in self.notes if note != self.kept)
+        return self if notes == self.notes else replace(self, notes=notes)
 
     def triples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Student position, item position and 0/1 score of each answer, ordered by student."""
@@ -97,14 +178,22 @@ class Responses:
             carried=self.carried.iloc[rows] if len(self.carried.columns) else self.carried,
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups.iloc[rows],
+            attempts=None if self.attempts is None else self.attempts.of_students(np.arange(len(self))[rows]),
         )
 
     def keep_answers(self, kept: np.ndarray) -> Responses:
-        """The same students with only the answers, in the order of :meth:`triples`, that are kept."""
+        """The same students with only the answers, in the order of :meth:`triples`, that are kept.
+
+        All of a student's attempts at an item stay or go together.
+        """
         marks = self.marks.copy()
         marks.data[~kept] = 0
         marks.eliminate_zeros()
-        return replace(self, marks=marks)
+        if self.attempts is None:
+            return replace(self, marks=marks)
+        (student, item, _), cells = self.triples(), self.attempts.cells(len(self.items))
+        stay = pd.Index(cells).isin((student * len(self.items) + item)[kept])
+        return replace(self, marks=marks, attempts=self.attempts.take(stay))
 
     def with_design(self, weights: Any = None, groups: Any = None, counts: Any = None) -> Responses:
         """With sampling weights, groups or counts: each a column's name, a Series by student, or a sequence."""
@@ -148,13 +237,17 @@ class Responses:
         moved = pd.DataFrame(text, self.students, self.items[found].astype(str))
         kept = np.setdiff1d(np.arange(len(self.items)), found)
         carried = pd.concat([self.carried, moved], axis=1) if len(self.carried.columns) else moved
-        return replace(self, items=self.items[kept], marks=self.marks[:, kept], carried=carried, faults=faults)
+        data = replace(self, items=self.items[kept], marks=self.marks[:, kept], carried=carried, faults=faults)
+        return data._renumbered(pd.Index(kept).get_indexer(np.arange(len(self.items))))
+
+    def _renumbered(self, places: np.ndarray) -> Responses:
+        return self if self.attempts is None else replace(self, attempts=self.attempts.of_items(places))
 
     def require_scored(self) -> None:
         """Refuse answers that nothing can be fitted to."""
         if not self.n_answers:
             raise DataError("The responses hold no answer to any item of the Q-matrix. Check that they are 0 or 1.")
-        right_only = self.marks.data.min() > 0
+        right_only = self.marks.data.min() > 0 and (self.attempts is None or self.attempts.right.all())
         if right_only and self.n_answers < np.diff(self.marks.indptr).astype(bool).sum() * len(set(self.marks.indices)):
             raise DataError(
                 'The responses hold only right answers and empty cells, and an empty cell means "not answered". If '
@@ -180,7 +273,8 @@ class Responses:
             raise DataError(list(data.faults.values())[faulty.argmax()])
         absent = items.delete(found[found >= 0])
         for name, fault in data.faults.items() if len(absent) else ():
-            if data.carried[name].isin(["0", "1", 0, 1]).any() and (near := suggestion(name, absent)):
+            scored = name not in data.carried or data.carried[name].isin(["0", "1", 0, 1]).any()
+            if scored and (near := suggestion(name, absent)):
                 raise DataError(f"{fault}{near} If the column is not an item, pass {option('extra', [name])}.")
         if data.items.equals(items):
             return data
@@ -190,7 +284,7 @@ class Responses:
         columns = found.astype(data.marks.indices.dtype)[data.marks.indices]
         marks = sparse.csr_array((data.marks.data.copy(), columns, data.marks.indptr), (len(data), len(items)))
         marks.sort_indices()
-        return replace(data, items=items, marks=marks)
+        return replace(data, items=items, marks=marks)._renumbered(found)
 
 
 def _by_position(numbered: pd.Index, items: pd.Index) -> pd.Index:

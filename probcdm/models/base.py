@@ -6,7 +6,7 @@ import copy
 import re
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -80,7 +80,10 @@ class BoundModel:
         return self.sample_prior(1)
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
-        """At one draw (1, ...): whether each answer in the data is right, drawn afresh; and any true mastery."""
+        """At one draw (1, ...): whether each answer in the data is right, drawn afresh; and any true mastery.
+
+        The answers are in the order of ``data.triples()``, or for a temporal model of ``data.log()``.
+        """
         raise NotImplementedError
 
 
@@ -90,6 +93,7 @@ class Model:
     qmatrix: QMatrix
     hierarchy: Hierarchy
     edges: np.ndarray  # (E, 2) the hierarchy, on attributes' positions
+    temporal: ClassVar[bool] = False  # whether it reads every attempt, and not one for each item
     reason = ""  # why it was chosen, if not by the user
     extensions: tuple[Callable[[Any], Any], ...] = ()
     _last: tuple[Any, torch.device, BoundModel] | None = None
@@ -97,6 +101,10 @@ class Model:
     def bind(self, data: Responses, device: str | torch.device = "cpu") -> BoundModel:
         """The problem that engines solve: this model on answers that are aligned with its Q-matrix."""
         raise NotImplementedError
+
+    def admit(self, data: Responses) -> Responses:
+        """Aligned answers as this model takes them, to fit or to score; or a DataError that says why it cannot."""
+        return data.over_time() if self.temporal else data.at_one_time()
 
     def extended(self, fn: Callable[[Any], Any]) -> Self:
         """The same program, which also calls ``fn(values)``.
@@ -147,7 +155,7 @@ class Model:
         device = torch.device(device)
         last = self._last
         if last is None or last[0] is not data or last[1] != device:
-            last = data, device, self.bind(read_responses(data).aligned(self.qmatrix.items), device)
+            last = data, device, self.bind(self.admit(read_responses(data).aligned(self.qmatrix.items)), device)
             last[2].learn()
             self._last = last if isinstance(data, Responses) else None  # a table could change in place
         return last[2].program(table=True)

@@ -139,7 +139,7 @@ class Fit:
             return self.data
         data = read_responses(new, extra=extra)
         carried = [name for name in self.data.carried if name in data.items]
-        return data.aligned(self.model.qmatrix.items, carried)
+        return self.model.admit(data.aligned(self.model.qmatrix.items, carried))
 
     def require_answers(self, purpose: str) -> None:
         """Refuse what needs fitted answers, which a model without parameters may lack."""

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.labels import as_text, listed
-from probcdm.data.readers.logs import REPEATS, from_log, log_columns, require_one_numbering
+from probcdm.data.readers.logs import from_log, log_columns, require_one_numbering
 from probcdm.data.readers.scoring import Scoring, read_key
 from probcdm.data.readers.sources import Source, open_table
-from probcdm.data.readers.wide_answers import from_wide, student_column
-from probcdm.data.responses import Responses
+from probcdm.data.readers.wide_answers import from_wide, returning_students, student_column
+from probcdm.data.responses import REPEATS, Responses
 from probcdm.errors import DataError, DataWarning
 
 
@@ -26,8 +26,9 @@ def read_responses(
     item: str | None = None,
     score: str | None = None,
     missing: Sequence[Any] | None = None,
-    repeats: str = "first",
+    repeats: str | None = None,
     order: str | None = None,
+    occasion: str | None = None,
     extra: Sequence[Any] = (),
     weights: Any = None,
     groups: Any = None,
@@ -50,11 +51,15 @@ def read_responses(
         The columns with these roles, where their headers are not the usual ones.
     missing : sequence, optional
         Further codes for "not answered", such as ``[9, -1]``.
-    repeats : {"first", "last", "best", "error"}
-        Which attempt counts when a log has a student answer an item more than once.
+    repeats : {"first", "last", "best", "error"}, optional
+        Which attempt counts in a static model when a student answers an item more than once. Without it, such a
+        model takes the first, and refuses over 5% of repeats. Every attempt is kept for the temporal models.
     order : str, optional
         The column that says which attempt came first, or "rows" for the order of the rows. By default a
         column with a usual header, such as timestamp, date or attempt, and without one the rows.
+    occasion : str, optional
+        The column that says at which sitting of a test the answers were given. A wide table then has a row for each
+        student and occasion.
     extra : sequence, optional
         Columns that look like items but describe the student.
     weights, groups : str, Series or sequence, optional
@@ -86,16 +91,25 @@ def read_responses(
         For a score other than 0 or 1, a repeated student in a wide table, a malformed file, or a table that could
         be read in two ways.
     """
-    if repeats not in REPEATS:
+    if repeats is not None and repeats not in REPEATS:
         raise DataError(f"repeats must be one of {listed(REPEATS)}, not {repeats!r}.")
     if blank not in (None, "missing", "wrong"):
         raise DataError(f"blank must be 'missing' or 'wrong', not {blank!r}.")
-    extra = _several(extra) + [name for name in (weights, groups, counts) if isinstance(name, str)]
+    extra = _several(extra) + [name for name in (weights, groups, counts, occasion) if isinstance(name, str)]
     if isinstance(source, Responses):
-        if key is not None or blank == "wrong" or summary_rows:
-            raise DataError("key=, blank= and summary_rows= apply in reading. Pass the file or table, not Responses.")
+        if key is not None or blank == "wrong" or summary_rows or order or occasion:
+            raise DataError(
+                "key=, blank=, order=, occasion= and summary_rows= apply in reading. Pass the file or table, not "
+                "Responses."
+            )
+        source = source if repeats is None else source.keeping(repeats)
         return source.carrying(extra).with_design(weights, groups, counts)
-    if isinstance(source, pd.DataFrame) and source.index.names == [None] and any(source.columns[:1].isin(extra)):
+    if (
+        isinstance(source, pd.DataFrame)
+        and source.index.names == [None]
+        and any(source.columns[:1].isin(extra))
+        and (occasion is None or source.index.has_duplicates)
+    ):
         source = source.rename_axis("")  # the first column has another role, so the index holds the ids
     if isinstance(source, pd.DataFrame):
         _require_same_order(source, {"weights": weights, "groups": groups, "counts": counts})
@@ -104,9 +118,13 @@ def read_responses(
     summary_rows = None if summary_rows is None else _several(summary_rows)
     scoring = Scoring(_several(missing), blank, codes_settled=missing is not None)
     if used := log_columns(table, {"student": student, "item": item, "score": score}, scoring, key is not None, extra):
-        require_one_numbering(table, used[0], used[1], extra)
+        require_one_numbering(table, used[0], used[1], extra, settled=bool(repeats or occasion))
         scoring = replace(scoring, key=None if key is None else read_key(key))
-        data = from_log(table, used, scoring, repeats, order, summary_rows)
+        data = from_log(table, used, scoring, repeats, order, occasion, summary_rows)
+    elif occasion is not None:
+        names = returning_students(table, extra, table.column(occasion)) if student is None else table.column(student)
+        data = from_wide(table, names, scoring, key, extra, summary_rows, occasion)
+        data = data if repeats is None else data.keeping(repeats)
     else:
         labels = student_column(table, extra) if student is None else table.column(student)
         data = from_wide(table, labels, scoring, key, extra, summary_rows)

@@ -26,7 +26,7 @@ def from_frame(frame: pd.DataFrame, name: str, form: str = "") -> Table:
     frame = _unnested(frame, name)
     columns = [Column.of(label, cells) for label, cells in frame.items()]
     index = frame.index
-    table = Table(name, columns, np.arange(len(frame)), form)
+    table = Table(name, columns, np.arange(len(frame)), form, index=index)
     if not columns or frame.empty:
         return table
     # An unnamed integer index may be no more than what filtering or sorting left of the row numbers.

@@ -24,6 +24,7 @@ FLAG_HEADERS = ["value", "needed", "needs", "required", "measured", "q", "edge"]
 # Students and items may be numbered afresh within each of these.
 FORM_HEADERS = ["version", "keyversion", "testversion", "form", "testform", "booklet"]
 SCOPE_HEADERS = [*FORM_HEADERS, "test", "testid", "quiz", "quizid", "exam", "part", "stepname", "class", "school"]
+OCCASION_HEADERS = ["occasion", "wave", "sitting", "timepoint", "administration", "testoccasion", "prepost"]
 COUNT_HEADERS = ["count", "counts", "freq", "frequency", "n"]
 USUAL = {*STUDENT_HEADERS, *ITEM_HEADERS, *SCORE_HEADERS, *ATTRIBUTE_HEADERS, *PARENT_HEADERS, *CHILD_HEADERS}
 SURE = {"student", "studentid", "userid", "item", "itemid", "question", "parent", "prerequisite"}

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probcdm.data.advice import either, option
+from probcdm.data.advice import option
+from probcdm.data.attempts import Attempts, Timing
 from probcdm.data.labels import listed
-from probcdm.data.readers.attempts import deciding_marks, time_columns
+from probcdm.data.readers.attempts import deciding_marks, read_order, time_columns
 from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
 from probcdm.data.readers.headers import (
     CHOICE_HEADERS,
     ITEM_HEADERS,
+    OCCASION_HEADERS,
     SCOPE_HEADERS,
     SCORE_HEADERS,
     STUDENT_HEADERS,
     bare,
 )
+from probcdm.data.readers.occasions import read_occasions
 from probcdm.data.readers.other_rows import students_only
 from probcdm.data.readers.scoring import KEY_ADVICE, Scoring
 from probcdm.data.readers.table import Column, Table
-from probcdm.data.responses import Responses
+from probcdm.data.responses import REPEATS, WHICH, Responses
 from probcdm.errors import DataError
 
-REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
+EXTREMES = {"first": "min", "last": "max"}
 ROLES = ("student", "item", "score")
 
 
@@ -64,17 +68,22 @@ def log_columns(
     return [student, item, _score(table, scores, [c for c in free if c not in (student, item)], student, scoring)]
 
 
-def require_one_numbering(table: Table, students: Column, items: Column, extra: list[str]) -> None:
-    """Asks if what look like repeats may be question 1 of two tests, or student 1 of two classes."""
-    for column in table.headed_by(SCOPE_HEADERS):
+def require_one_numbering(table: Table, students: Column, items: Column, extra: list[str], settled: bool) -> None:
+    """Asks if what look like repeats may be question 1 of two tests, student 1 of two classes, or two occasions.
+
+    ``settled`` says that the user has named the occasions, or the attempt that counts.
+    """
+    for column in table.headed_by(SCOPE_HEADERS if settled else SCOPE_HEADERS + OCCASION_HEADERS):
         if str(column.name) in extra or any(_one_each(own.codes, column) is not None for own in (students, items)):
             continue
         cells = students.codes.astype(np.int64) * len(items.values) + items.codes
         if _one_each(pd.factorize(cells)[0], column) is None:
+            name = str(column.name)
+            apart = " If those are different students or items, give each an id of its own."
             raise DataError(
-                f"{table.source}: the same student and item appear under more than one {str(column.name)!r}. If those "
-                "are different students or items, give each an id of its own. If they are attempts by one student at "
-                f"one item, pass {option('extra', [*extra, str(column.name)])}."
+                f"{table.source}: the same student and item appear under more than one {name!r}."
+                f"{apart * (bare(name) in SCOPE_HEADERS)} If they are attempts by one student at one item, pass "
+                f"{option('extra', [*extra, name])}; if they are sittings of a test, {option('occasion', name)}."
             )
 
 
@@ -107,7 +116,13 @@ def _score(table: Table, scores: list[Column], others: list[Column], student: Co
 
 
 def from_log(
-    table: Table, used: list[Column], scoring: Scoring, repeats: str, order: str | None, summaries: Sequence[Any] | None
+    table: Table,
+    used: list[Column],
+    scoring: Scoring,
+    repeats: str | None,
+    order: str | None,
+    occasion: str | None,
+    summaries: Sequence[Any] | None,
 ) -> Responses:
     places = [table.columns.index(column) for column in used]
     table, _ = students_only(table, used[0], None, summaries, scoring.missing)
@@ -127,52 +142,75 @@ def from_log(
     if (marks == OTHER).any():
         raise DataError(scoring.bad_score(table, scores, marks))
     scoring.require_blanks_settled(table, [scores], marks)
-    others = [column for column in table.columns if column.name != "" and column not in used]
+    sitting = table.named(occasion)
+    when, occasions, notes = read_occasions(table, sitting[0]) if sitting else (None, None, ())
+    others = [column for column in table.columns if column.name != "" and column not in used + sitting]
     timed = time_columns(table, others, order)
-    answers, notes = _one_answer_each(table, students, items, marks, repeats, timed, order is not None)
+    answers, kept = _one_answer_each(table, students, items, marks, when, repeats or "first", timed, order is not None)
+    rows = np.flatnonzero(marks != BLANK).astype(np.int32)
+    student, item = (column.codes[rows].astype(np.int32) for column in (students, items))
+    when, (source, position) = None if when is None else when[rows], table.origin()
+    clocks = Table(table.source, timed, table.row_numbers if timed else rows[:0])
+    timing = Timing(partial(read_order, clocks, order is not None, rows, student, item, when))
+    attempts = Attempts(student, item, marks[rows] == RIGHT, source, position[rows], timing, when, occasions)
     if scoring.key is not None:
         right = pd.Series(marks == RIGHT, items.cells())[marks != BLANK].groupby(level=0).sum()
         notes += scoring.key_notes(table, [scores.take(scoring.has_options(items.values)[items.codes])], right)
-    carried = _described(students, others)
+    carried = described(students, others)
     roles = {role: [column] for role, column in zip(ROLES, used, strict=True)}
+    roles["occasion"] = sitting
     roles["carried"] = [column for column in others if str(column.name) in carried]
     roles["order of attempts"] = [column for column in timed if column not in roles["carried"]]
     reading = table.reading("a row for each answer", roles)
-    return Responses(students.values, items.values, answers, carried, notes=notes, reading=reading)
+    notes += (kept,) * bool(kept and repeats)
+    rest: dict[str, Any] = {"notes": notes, "reading": reading, "attempts": attempts, "repeats": repeats, "kept": kept}
+    return Responses(students.values, items.values, answers, carried, **rest)
 
 
 def _one_answer_each(
-    table: Table, students: Column, items: Column, marks: np.ndarray, repeats: str, timed: list[Column], named: bool
-) -> tuple[sparse.csr_array, tuple[str, ...]]:
+    table: Table,
+    students: Column,
+    items: Column,
+    marks: np.ndarray,
+    occasion: np.ndarray | None,
+    repeats: str,
+    timed: list[Column],
+    named: bool,
+) -> tuple[sparse.csr_array, str]:
     """The marks by student and item, and a note of any repeats."""
     shape = len(students.values), len(items.values)
     # One sort of (cell, mark) puts the answers in place, with any repeats side by side and the best last.
     cells = np.where(marks == BLANK, -1, students.codes.astype(np.int64) * shape[1] + items.codes)
     kept, right = np.divmod(np.sort((2 * cells + (marks == RIGHT))[cells >= 0]), 2)
     again = np.diff(kept, append=-1) == 0
-    notes: tuple[str, ...] = ()
+    note = ""
     if again.any():
         if repeats == "error":
             row = (pd.Index(cells).duplicated() & (cells >= 0)).argmax()
             raise DataError(
                 f"{table.place(items, row)}: student {students.text(row)!r} has answered this item "
-                f"before. Remove the row, or pass {either('repeats', ['first', 'last', 'best'])}."
+                f"before. Remove the row, or pass {WHICH}."
             )
         disputed = kept[again & (np.diff(right, append=0) == 1)]
         kept, right, how = kept[~again], right[~again], ""
         if repeats != "best":
             how = f" (by {listed(column.name for column in timed)})" if timed else " (by row order)"
+            how = how if occasion is None else " (by occasion)"
             if len(disputed):
                 rows = np.flatnonzero(pd.Series(cells).isin(disputed))
+                if occasion is not None:  # times matter only within the occasion that decides
+                    extreme = pd.Series(occasion[rows]).groupby(cells[rows]).transform(EXTREMES[repeats])
+                    rows = rows[occasion[rows] == extreme.to_numpy()]
+                    timed = timed if len(rows) > len(disputed) else []
                 decided = deciding_marks(table, timed, named, repeats == "last", rows, cells[rows], marks[rows])
                 right[np.searchsorted(kept, disputed)] = decided == RIGHT
-        notes = (
+        note = (
             f"{table.source} has {again.sum()} repeated answers; kept {REPEATS[repeats]}{how}. "
-            "repeats= (--repeats) chooses otherwise.",
+            "repeats= (--repeats) chooses otherwise."
         )
     kind = np.int32 if len(kept) < 2**31 else np.int64
     starts = np.searchsorted(kept, np.arange(shape[0] + 1) * shape[1]).astype(kind)
-    return sparse.csr_array((2 * right.astype(np.int8) - 1, (kept % shape[1]).astype(kind), starts), shape), notes
+    return sparse.csr_array((2 * right.astype(np.int8) - 1, (kept % shape[1]).astype(kind), starts), shape), note
 
 
 def _one_each(students: np.ndarray, column: Column) -> np.ndarray | None:
@@ -182,7 +220,7 @@ def _one_each(students: np.ndarray, column: Column) -> np.ndarray | None:
     return own if (own[students] == column.codes).all() else None
 
 
-def _described(students: Column, columns: list[Column]) -> pd.DataFrame:
+def described(students: Column, columns: list[Column]) -> pd.DataFrame:
     """The columns of a log that have one value for each student. Most that do not show it in their first rows."""
     carried, head = {}, slice(50_000)
     for column in columns:

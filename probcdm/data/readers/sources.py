@@ -47,7 +47,8 @@ def open_table(
         table = from_frame(source, f"The {what} table")
     else:
         table = from_array(source, f"The {what} array")
-    return replace(table, what=what).tidied()
+    table = replace(table, what=what).tidied()
+    return replace(table, index=table.origin()[0])
 
 
 def _open_file(path: Path, what: str, sheet: str | None, header: bool | None, encoding: str | None) -> Table:

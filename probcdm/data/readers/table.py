@@ -110,12 +110,20 @@ class Table:
     skipped: tuple[str, ...] = ()
     what: str = "responses"
     extra: tuple[Column, ...] = ()  # the columns that the user has left out
+    index: pd.Index | None = None  # the label of each row that it had when it was opened
+    places: np.ndarray | None = None  # each row's place in ``index``, once some have gone
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
     def take(self, rows: np.ndarray) -> Table:
-        return replace(self, columns=[c.take(rows) for c in self.columns], row_numbers=self.row_numbers[rows])
+        columns, places = [c.take(rows) for c in self.columns], None if self.index is None else self.origin()[1][rows]
+        return replace(self, columns=columns, row_numbers=self.row_numbers[rows], places=places)
+
+    def origin(self) -> tuple[pd.Index, np.ndarray]:
+        """The labels of the source's rows, and each row's place among them."""
+        index = pd.RangeIndex(len(self)) if self.index is None else self.index
+        return index, np.arange(len(self), dtype=np.int32) if self.places is None else self.places
 
     def without(self, rows: np.ndarray, account: str) -> Table:
         """Without the rows where the mask is true, which are put down to this account."""

@@ -13,9 +13,12 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.advice import option
+from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.labels import as_labels, listed, matches, stem
 from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG, value
 from probcdm.data.readers.headers import COUNT_HEADERS, FORM_HEADERS, STUDENT_HEADERS, bare
+from probcdm.data.readers.logs import described
+from probcdm.data.readers.occasions import occasion_advice, read_occasions
 from probcdm.data.readers.other_rows import key_label, students_only
 from probcdm.data.readers.scoring import Scoring, key_of_row, read_key
 from probcdm.data.readers.table import Column, Table
@@ -68,6 +71,19 @@ def student_column(table: Table, extra: list[str]) -> Column | None:
     return first if _can_name(first) or bare(first.name) == "id" else (fit or usual or [first])[0]
 
 
+def returning_students(table: Table, extra: list[str], sitting: Column) -> Column:
+    """The column that says which rows, at several occasions, are one student's."""
+    free = [column for column in table.columns if str(column.name) not in extra]
+    usual = [column for column in table.headed_by(STUDENT_HEADERS) if column in free]
+    names = [column for column in free if not column.holds_marks() and not (column.name == "" and column.unique)]
+    repeating = [column for column in usual or names[:1] if not column.unique]
+    sure = [column for column in usual if bare(column.name) not in ("id", "uid")]
+    alone = student_column(table, extra) if len(sitting.values) == 1 else None
+    if found := table.choose("student", repeating) or table.choose("student", sure) or alone:
+        return found
+    raise table.question("student", names or free, "it has occasions, but no usual column names the students")
+
+
 def _keyed(table: Table, labels: Column | None, key: Any, rows_settled: bool) -> tuple[Table, pd.Series | None]:
     """The table without any key row, and the key."""
     if labels is None:
@@ -109,6 +125,7 @@ def from_wide(
     key: Any,
     extra: list[str],
     summary_rows: Sequence[Any] | None,
+    occasion: str | None = None,
 ) -> Responses:
     at = None if labels is None else table.columns.index(labels)
     table, found = _keyed(table, labels, key, summary_rows is not None)
@@ -121,10 +138,14 @@ def from_wide(
         scores = [column for column in others if column.holds_marks(scoring.missing) and not column.empty.all()]
         table, notes = students_only(table, table.columns[at], scores, summary_rows, scoring.missing)
         labels = table.columns[at]
-        table.require_distinct(labels, "student", DISTINCT)
+        if occasion is None and not labels.unique:
+            table.require_distinct(labels, "student", occasion_advice(table, labels) + DISTINCT)
+        table.require_filled(labels, "student")
     students = pd.RangeIndex(1, len(table) + 1) if labels is None else labels.cells()
     free = [column for column in table.columns if column is not labels and str(column.name) not in extra]
     free = [column for column in free if column.name != "" or not column.empty.all()]
+    if occasion is not None and table.labelled and table.columns[0].name == "":
+        free = [column for column in free if column is not table.columns[0]]  # a DataFrame's row numbers
     if scoring.key is not None:
         _require_one_version(table, free, extra)
     marks, faults = _scored(table, free, scoring)
@@ -141,11 +162,38 @@ def from_wide(
         notes += (f"{table.source}: {listed(students[absent])} left every item blank, and so got all wrong.",)
     kept = [column for column in table.columns if column is not labels and column not in marks and column.name != ""]
     _refuse_patterns(table, [column for column in kept if column in free], dense)
+    if occasion is not None and labels is not None:
+        sitting = table.column(occasion)
+        attempts, told = _attempts(table, labels, sitting, dense)
+        carried = described(labels, [column for column in kept if column is not sitting])
+        kept = [column for column in kept if str(column.name) in carried]
+        parts = {"student": [labels], "occasion": [sitting], "items": columns, "carried": kept}
+        reading = table.reading("a row for each student and occasion", parts, numbered=not table.headed)
+        first = attempts.marks((len(labels.values), len(items)), "first")
+        note = f"{table.source} has {len(attempts) - first.nnz} repeated answers; kept the first attempt (by occasion)."
+        data = Responses(labels.values, items, first, carried, notes=notes + told, faults=faults, reading=reading)
+        return replace(data, attempts=attempts, kept=note)
     carried = pd.DataFrame({str(c.name): c.cells() for c in kept}, index=students) if kept else pd.DataFrame()
     roles: dict[str, list[Any]] = {"student": [labels], "items": columns, "carried": kept}
     layout = "a row for each student" + (", numbered from 1" if labels is None else "")
     reading = table.reading(layout, roles, numbered=not table.headed)
     return Responses.from_marks(students, items, dense, carried=carried, notes=notes, faults=faults, reading=reading)
+
+
+def _attempts(table: Table, labels: Column, sitting: Column, marks: np.ndarray) -> tuple[Attempts, tuple[str, ...]]:
+    """The answers of a table with a row for each student and occasion, and any note on the occasions' order."""
+    occasion, occasions, notes = read_occasions(table, sitting)
+    if (again := pd.MultiIndex.from_arrays([labels.codes, occasion]).duplicated()).any():
+        row = again.argmax()
+        raise DataError(
+            f"{table.place(labels, row)}: student {labels.text(row)!r} has another row for the occasion "
+            f"{sitting.text(row)!r}. Keep one row for each student and occasion."
+        )
+    (rows, item), (source, places) = np.nonzero(marks), table.origin()
+    student, when = labels.codes[rows].astype(np.int32), occasion[rows]
+    timing = Timing(Order(when.astype(np.int64) * marks.shape[1] + item, explicit=len(occasions) > 1))
+    right = marks[rows, item] == RIGHT
+    return Attempts(student, item.astype(np.int32), right, source, places[rows], timing, when, occasions), notes
 
 
 def _scored(table: Table, columns: list[Column], scoring: Scoring) -> tuple[dict[Column, np.ndarray], dict[str, str]]:

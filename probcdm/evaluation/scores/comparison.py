@@ -100,7 +100,7 @@ def cross_validate(
     if folds < 2:
         raise DataError(f"folds must be at least 2, not {folds!r}.")
     design = {name: options.pop(name) for name in ("extra", "weights", "groups", "counts") if name in options}
-    data = read_responses(responses, **design).aligned(model.qmatrix.items)
+    data = model.admit(read_responses(responses, **design).aligned(model.qmatrix.items))
     run = partial(_fold, model, data, (answer_places(data, seed) * folds).astype(int), options | {"seed": seed})
     return pd.concat(dict(enumerate(each(run, range(folds), jobs, "Folds"))), names=["fold", "predictor"])
 

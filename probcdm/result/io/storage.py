@@ -8,6 +8,7 @@ import json
 import os
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from scipy import sparse
 
 from probcdm._version import __version__
 from probcdm.data import Responses
+from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.labels import as_labels
 from probcdm.errors import DataError
 from probcdm.files import atomic, expanded
@@ -57,19 +59,53 @@ def _answers(data: Responses) -> dict[str, np.ndarray]:
         "students": data.students,
         "carried": {name: as_labels(pd.Index(column)) for name, column in data.carried.items()},
         "groups": None if data.groups is None else [data.groups.name, data.groups],
+        "repeats": [data.repeats, data.kept],
     }
     arrays = {"marks": data.marks.data, "items": data.marks.indices, "starts": data.marks.indptr}
     arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
     return arrays if data.weights is None else arrays | {"weights": data.weights}
 
 
-def _responses(arrays: dict[str, np.ndarray], items: pd.Index, notes: list[str]) -> Responses:
+def _attempts(log: Attempts) -> dict[str, np.ndarray]:
+    """Whole numbers take their smallest unsigned type. Row labels that are not numbers become text."""
+    numbered = isinstance(log.source, pd.RangeIndex)
+    labels = {
+        "source": None if numbered else as_labels(log.source.to_flat_index()),
+        "range": [log.source.start, log.source.stop, log.source.step] if numbered else None,
+        "occasions": log.occasions,
+        "order": [log.explicit, log.doubt],
+    }
+    whole = {name: getattr(log, name) for name in ("student", "item", "right", "position", "rank", "occasion")}
+    arrays = {k: v.astype(np.min_scalar_type(int(v.max(initial=0)))) for k, v in whole.items() if v is not None}
+    arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
+    return arrays if log.seconds is None else arrays | {"seconds": log.seconds}
+
+
+def _log(arrays: dict[str, np.ndarray]) -> Attempts:
+    labels = json.loads(arrays["labels"].tobytes())
+    whole = {name: own.astype(np.int32) for name, own in arrays.items() if name not in ("labels", "seconds")}
+    return Attempts(
+        whole["student"],
+        whole["item"],
+        whole["right"] > 0,
+        pd.RangeIndex(*labels["range"]) if labels["range"] else pd.Index(labels["source"]),
+        whole["position"],
+        Timing(Order(whole["rank"], arrays.get("seconds"), *labels["order"])),
+        whole.get("occasion"),
+        labels["occasions"] and pd.Index(labels["occasions"]),
+    )
+
+
+def _responses(stored: Arrays, items: pd.Index, notes: list[str]) -> Responses:
+    arrays, attempts = stored["answers"], _log(stored["attempts"]) if "attempts" in stored else None
     labels = json.loads(arrays["labels"].tobytes())
     students = pd.Index(labels["students"])
     marks = sparse.csr_array((arrays["marks"], arrays["items"], arrays["starts"]), (len(students), len(items)))
     carried = pd.DataFrame(labels["carried"], index=students) if labels["carried"] else pd.DataFrame()
     groups = labels["groups"] and pd.Series(labels["groups"][1], name=labels["groups"][0])
-    return Responses(students, items, marks, carried, arrays.get("weights"), groups, tuple(notes))
+    data = Responses(students, items, marks, carried, arrays.get("weights"), groups, tuple(notes))
+    repeats, kept = labels.get("repeats", (None, ""))
+    return replace(data, attempts=attempts, repeats=repeats, kept=kept)
 
 
 def write(fit: Saved, path: str | os.PathLike[str]) -> None:
@@ -79,6 +115,8 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
     tensors = {"posterior": estimate.draws, "sample_stats": estimate.stats, "spread": estimate.spread}
     tensors["learnt"] = estimate.learnt
     arrays: Arrays = {"answers": _answers(fit.data)}
+    if fit.data.attempts is not None:
+        arrays["attempts"] = _attempts(fit.data.attempts)
     names = {}
     for group, tables in tensors.items():
         names[group] = {name: name.replace("/", "\N{DIVISION SLASH}") for name in tables}
@@ -203,5 +241,5 @@ def read(path: str | os.PathLike[str], device: torch.device, parts: dict[str, An
         learnt=tensors("learnt"),
         **header["engine"],
     )
-    data = _responses(arrays["answers"], model.qmatrix.items, header["notes"])
+    data = _responses(arrays, model.qmatrix.items, header["notes"])
     return Saved(model, data, estimate, header["prior"], header["seed"])
