@@ -150,7 +150,7 @@ class _HigherOrderPart(_ScoredPart):
 class Centre(_HigherOrderPart, CentrePart):
     """A higher-order structure whose intercepts, and whose slopes, are normal about a mean that is learnt too."""
 
-    MEANS, SPREADS, OWN = (0.0, 1.6), (1.5, 0.9), (1.3, 0.5)  # of the two means; and of each attribute about them
+    MEANS, SPREADS, OWN = (0.0, 1.6), (0.8, 0.9), (0.7, 0.5)  # of the two means; and of each attribute about them
 
     def __init__(self, space: PatternSpace) -> None:
         super().__init__(space, HigherOrder(nodes=17))
