@@ -14,6 +14,7 @@ from probcdm.inference.protocols import (
     CheckedEngine,
     Engine,
     Estimate,
+    FilteredProblem,
     LatentClassProblem,
     Problem,
     StudentProblem,
@@ -31,6 +32,6 @@ ENGINES: dict[str, Callable[[], CheckedEngine]] = {
 }
 
 __all__ = [
-    "EM", "ENGINES", "MAP", "NUTS", "PSOEM", "SVI", "Engine", "Estimate", "Gibbs", "LatentClassProblem", "Problem",
-    "PublishedPSOEM", "QuasiNewton", "StudentProblem", "Unsuited",
+    "EM", "ENGINES", "MAP", "NUTS", "PSOEM", "SVI", "Engine", "Estimate", "FilteredProblem", "Gibbs",
+    "LatentClassProblem", "Problem", "PublishedPSOEM", "QuasiNewton", "StudentProblem", "Unsuited",
 ]  # fmt: skip

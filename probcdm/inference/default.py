@@ -15,7 +15,16 @@ from probcdm.inference.em.step import EMStep, latent_class
 from probcdm.inference.gradient.map import MAP
 from probcdm.inference.gradient.quasi_newton import QuasiNewton
 from probcdm.inference.gradient.svi import SVI
-from probcdm.inference.protocols import Engine, Estimate, LatentClassProblem, Problem, StudentProblem, Unsuited, suits
+from probcdm.inference.protocols import (
+    Engine,
+    Estimate,
+    FilteredProblem,
+    LatentClassProblem,
+    Problem,
+    StudentProblem,
+    Unsuited,
+    suits,
+)
 from probcdm.program.priors import spreads
 from probcdm.program.sites import Values, outline
 
@@ -34,7 +43,7 @@ def _is_small(problem: LatentClassProblem) -> bool:
     return problem.n_answers < FEW * items or problem.n_students < 2 * structure
 
 
-def _has_spreads(problem: LatentClassProblem) -> bool:
+def _has_spreads(problem: Problem) -> bool:
     return bool(spreads({name: site["fn"] for name, site in outline(problem.program, problem.device).items()}))
 
 
@@ -44,6 +53,8 @@ class Default:
     def run(self, problem: Problem, prior: bool) -> Estimate:
         if isinstance(problem, StudentProblem):
             return (SVI() if problem.pooled else MAP()).run(problem, prior)
+        if isinstance(problem, FilteredProblem):
+            return (SVI() if prior and _has_spreads(problem) else QuasiNewton()).run(problem, prior)
         problem = latent_class(problem)
         if prior and _has_spreads(problem):
             return SVI().run(problem, prior)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -10,25 +11,29 @@ from torch import Tensor
 from probcdm.errors import DataError
 from probcdm.inference.em.pso import PSOEM
 from probcdm.inference.em.step import EMStep
-from probcdm.inference.protocols import LatentClassProblem, Problem, StudentProblem, checked_start
-from probcdm.numerics import lbfgs
+from probcdm.inference.protocols import FilteredProblem, LatentClassProblem, Problem, StudentProblem, checked_start
+from probcdm.numerics import lanczos, lbfgs
 from probcdm.program.priors import centres, spreads
 from probcdm.program.sites import Values, log_joint, outline, sample_sites
 from probcdm.program.unconstrained import Unconstrained
+from probcdm.runtime import progress_bar
 
 MAX_DENSE = 1500  # beyond this many parameters, correlations are not kept
 INSIDE = 4.0  # a start on a boundary is pulled in to this coordinate
+SKETCH, LANCZOS = 24, 30  # draws that stand for a large normal, and the gradients that each takes
+LONG = 100_000  # answers, beyond which half as many draws must do
+FLATTEST = 1e-3  # of a direction's curvature, against that of its coordinates
 
 
 @dataclass
 class Gaussian:
-    """A mean (D,) and a root of the covariance: a matrix (D, D), or standard deviations (D,)."""
+    """A mean (D,) and a root of the covariance: a matrix (D, rank), or standard deviations (D,)."""
 
     mean: Tensor
     root: Tensor
 
     def place(self, standard: Tensor) -> Tensor:
-        """Standard normal points (P, D), carried to this normal."""
+        """Standard normal points (P, rank), carried to this normal."""
         return self.mean + (standard @ self.root.T if self.root.ndim == 2 else standard * self.root)
 
     def pull_back(self, gradient: Tensor) -> Tensor:
@@ -36,7 +41,7 @@ class Gaussian:
         return gradient @ self.root if self.root.ndim == 2 else gradient * self.root
 
     def sample(self, n: int) -> Tensor:
-        return self.place(torch.randn_like(self.mean.expand(n, -1)))
+        return self.place(self.mean.new_empty(n, self.root.shape[-1]).normal_())
 
 
 class Density:
@@ -47,7 +52,8 @@ class Density:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.batched = problem, isinstance(problem, LatentClassProblem)
-        sites = outline(problem.program, problem.device) if self.batched else sample_sites(problem.program, {})
+        summed = isinstance(problem, LatentClassProblem | FilteredProblem)
+        sites = outline(problem.program, problem.device) if summed else sample_sites(problem.program, {})
         self.priors = {name: site["fn"] for name, site in sites.items() if not site["is_observed"]}
         self.like = sites[next(iter(self.priors))]["value"]
         self.tilt = problem.tilt if isinstance(problem, LatentClassProblem) else lambda values: 0.0
@@ -79,7 +85,7 @@ class Density:
         if given is None and isinstance(problem, LatentClassProblem):
             step = EMStep(problem, True, as_start=True)
             given = problem.starts(1) if spreads(problem.priors) else PSOEM().search(step).draws
-        if isinstance(problem, StudentProblem):
+        if isinstance(problem, StudentProblem | FilteredProblem):
             known = problem.start()
         known |= {name: value[-1] for name, value in checked_start(given or {}, self.priors, self.like.device).items()}
         values = {name: value[None].to(self.like.dtype) for name, value in centres(self.priors, known).items()}
@@ -91,9 +97,39 @@ class Density:
             )
         return z
 
+    def information(self, problem: FilteredProblem) -> Tensor:
+        """(1, D), with ones for an extension's sites."""
+        known, ones = problem.information(), self.like.new_ones
+        return torch.cat([known.get(name, ones(shape)).flatten() for name, shape in self.space.shapes.items()])[None]
+
+    def sketch(self, problem: FilteredProblem, z: Tensor) -> Gaussian:
+        """The normal at the peak ``z`` (1, D), as far as some hundreds of gradients show it. Its rank may be low."""
+        unit, slope = self.information(problem)[0].rsqrt(), lbfgs.value_and_gradient(self, z)[1]
+        rank = SKETCH // 2 if problem.n_answers > LONG else SKETCH
+        whole = len(unit) <= rank * LANCZOS
+        with progress_bar("Uncertainty", len(unit) if whole else rank * LANCZOS) as bar:
+
+            def curvature(direction: Tensor) -> Tensor:
+                bar.update()
+                return unit * (slope - lbfgs.value_and_gradient(self, z + 1e-4 * unit * direction)[1])[0] / 1e-4
+
+            if whole:
+                root = _inverse_root(torch.stack([curvature(axis) for axis in torch.ones_like(unit).diag()]), FLATTEST)
+            else:
+                signs = torch.randn_like(z.expand(rank, -1)).sign()
+                root = (
+                    torch.stack([lanczos.inverse_root(curvature, s, LANCZOS, FLATTEST) for s in signs], 1) / rank**0.5
+                )
+        return Gaussian(z[0], unit[:, None] * root)
+
     def laplace(self, start: Values | None = None) -> Gaussian:
         """The normal at the peak, by differences of gradients; with no peak or at too high a cost, a narrow one."""
         z, peaked = self.start(start)[0], not spreads(self.priors)
+        if peaked and isinstance(self.problem, FilteredProblem):
+            z, information = self.start(start, math.inf), self.information(self.problem)
+            z = lbfgs.maximise_scaled(self, z, information, 60, 1e-2)[0]
+            small = self.space.size <= SKETCH // 2 * LANCZOS
+            return self.sketch(self.problem, z) if small else Gaussian(z[0], information[0].rsqrt())
         if peaked:
             z = lbfgs.maximise(self, z[None], 400 if self.batched else 60, 1e-4)[0][0]
         if not (self.batched and peaked) or len(z) > MAX_DENSE:
@@ -102,5 +138,9 @@ class Density:
         nudges = torch.full_like(z, 1e-5).diag()
         slopes = [lbfgs.value_and_gradient(self, z + some)[1] for some in nudges.split(64)]
         curvature = (lbfgs.value_and_gradient(self, z[None])[1] - torch.cat(slopes)) / 1e-5
-        eigenvalues, axes = torch.linalg.eigh((curvature + curvature.T) / 2)
-        return Gaussian(z, axes * eigenvalues.abs().clamp(min=0.1).rsqrt())
+        return Gaussian(z, _inverse_root(curvature, 0.1))
+
+
+def _inverse_root(curvature: Tensor, floor: float) -> Tensor:
+    eigenvalues, axes = torch.linalg.eigh((curvature + curvature.T) / 2)
+    return axes * eigenvalues.abs().clamp(min=floor).rsqrt()

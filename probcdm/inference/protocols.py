@@ -87,6 +87,19 @@ class StudentProblem(SizedProblem, Protocol):
         """Starting values of some of the parameters that all students share."""
 
 
+@runtime_checkable
+class FilteredProblem(SizedProblem, Protocol):
+    """A problem whose likelihood is a product of forecasts. It has a gradient, but no E-step."""
+
+    n_answers: int
+
+    def start(self) -> Values:
+        """One value of each of the model's own sites."""
+
+    def information(self) -> Values:
+        """For each of them roughly the diagonal of the posterior's precision, in unconstrained coordinates."""
+
+
 @dataclass
 class Estimate:
     """An engine's answer.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 MEMORY = 20
+LONGEST = 8.0  # step of any coordinate, in standard errors
 
 
 def value_and_gradient(objective: Callable[[Tensor], Tensor], z: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,3 +59,12 @@ def maximise(
         if (quiet >= 5).all():
             return z, history, True
     return z, history, False
+
+
+def maximise_scaled(
+    objective: Callable[[Tensor], Tensor], z: Tensor, information: Tensor, max_steps: int, tolerance: float
+) -> tuple[Tensor, list[Tensor], bool]:
+    """As :func:`maximise`, with each coordinate measured in its own standard errors."""
+    unit = LONGEST * information.rsqrt()
+    u, history, converged = maximise(lambda u: objective(z + unit * u), torch.zeros_like(z), max_steps, tolerance)
+    return z + unit * u, history, converged

@@ -1,7 +1,8 @@
-"""The mode of a problem with thousands of parameters and an E-step that leaves most information missing."""
+"""The mode of a problem with thousands of parameters, and no E-step or one that leaves most information missing."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -11,6 +12,7 @@ from probcdm.inference.density import Density
 from probcdm.inference.em.step import EMStep, latent_class
 from probcdm.inference.protocols import (
     Estimate,
+    FilteredProblem,
     LatentClassProblem,
     Problem,
 )
@@ -23,15 +25,14 @@ from probcdm.settings import COUNT, NOT_NEGATIVE, check
 EM_STEPS = 3  # taken first, since they are long where the start is poor
 INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
 PROBES = 8
-LONGEST = 8.0  # step of any coordinate, in standard errors
 
 
 @dataclass(frozen=True)
 class QuasiNewton:
-    """L-BFGS on the E-step's gradients, with each parameter measured in its own standard errors.
+    """L-BFGS with each parameter measured in its own standard errors.
 
-    It is the default for a network too large to enumerate. There a student's answers say little about most
-    attributes, so EM crawls; and some items have a thousand times the answers of others, so plain L-BFGS does.
+    It is the default for tracing, and for a network too large to enumerate. There a student's answers say little about
+    most attributes, so EM crawls; and some items have a thousand times the answers of others, so plain L-BFGS does.
     It finds a local maximum.
 
     Parameters
@@ -50,37 +51,41 @@ class QuasiNewton:
     def __post_init__(self) -> None:
         check(self, tolerance=NOT_NEGATIVE, max_steps=COUNT)
 
-    def check(self, problem: Problem, prior: bool) -> LatentClassProblem:
-        return latent_class(problem)
+    def check(self, problem: Problem, prior: bool) -> LatentClassProblem | FilteredProblem:
+        return problem if isinstance(problem, FilteredProblem) else latent_class(problem)
 
     @torch.no_grad()
     def run(self, problem: Problem, prior: bool) -> Estimate:
         problem, density = self.check(problem, prior), Density(problem)
-        space, start = density.space, self.start
         with progress_bar("Quasi-Newton") as bar:
-            if start is None:
-                step = EMStep(problem, True, as_start=True)
-                x = step.starts(1)
-                for _ in range(EM_STEPS):
-                    x = step(x, False, True)[1]
-                start = step.space.result(x)
-            origin = density.start(start, INSIDE)
-            unit = LONGEST * (self._information(problem, space, origin) + 1).rsqrt()
+            if isinstance(problem, FilteredProblem):
+                origin, information = density.start(self.start, math.inf), density.information(problem)
+            else:
+                origin = density.start(self.start or self._after_em(problem), INSIDE)
+                information = self._information(problem, density.space, origin) + 1
 
-            def objective(u: Tensor) -> Tensor:
+            def objective(z: Tensor) -> Tensor:
                 bar.update()
-                return density.objective(density.holding(origin + unit * u, origin), prior, float32=True)
+                return density.objective(density.holding(z, origin), prior, float32=True)
 
-            tolerance = self.tolerance * space.size
-            u, history, converged = lbfgs.maximise(objective, torch.zeros_like(origin), self.max_steps, tolerance)
+            tolerance = self.tolerance * density.space.size
+            z, history, converged = lbfgs.maximise_scaled(objective, origin, information, self.max_steps, tolerance)
         advice = "Raise max_steps: engine=probcdm.inference.QuasiNewton(max_steps=...)."
         return Estimate(
-            density.holding(origin + unit * u, origin),
+            density.holding(z, origin),
             converged,
             "quasi-Newton",
             history=torch.cat(history).tolist(),
             info={"steps": len(history), "advice": advice},
         )
+
+    @staticmethod
+    def _after_em(problem: LatentClassProblem) -> Values:
+        step = EMStep(problem, True, as_start=True)
+        x = step.starts(1)
+        for _ in range(EM_STEPS):
+            x = step(x, False, True)[1]
+        return step.space.result(x)
 
     @staticmethod
     def _information(problem: LatentClassProblem, space: Unconstrained, z: Tensor) -> Tensor:

@@ -1,0 +1,143 @@
+"""The tracing model's priors, and how its sites make the tables of probabilities that the filter reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from probcdm.marginal.chains.filtering import Rates
+from probcdm.program.priors import Priors
+from probcdm.program.sites import Values
+
+LANES, WIDEST = 8, 2.45  # levels of ability, and the last in standard deviations
+EDGE = 1e-9  # no probability comes closer to 0 or 1
+SPREAD = 0.6  # of attributes or items about their mean, until it is learnt
+DAY, MINUTE, OTHERS = 86_400, 60, 100  # units of gaps: for fading, for pauses, and for fading without timestamps
+
+# On real logs the likelihood hardly says where "mastered" begins. These bounds hold it where a teacher would.
+GAP = 1.0, 5.0  # log-odds between a master and another
+MOST_LEARN = 0.7
+MOST_CONJUNCTIVE = 0.3
+MOST_FADE = 0.6  # where a gap is only a count of other answers
+MOST_LOADING = MOST_FORM = 1.5
+EASE_SPREAD = 0.25  # an attribute's difficulty belongs in its mastery
+CUSHION = 0.5  # a master feels this much less of a disadvantage, and more of an advantage
+
+
+@dataclass(frozen=True)
+class Features:
+    """Which parts of the model are on; :class:`~probcdm.Tracing` describes them."""
+
+    ability: bool
+    item_effects: bool
+    forgetting: bool
+    fading: bool
+    bounded: bool
+
+
+class Equations:
+    """Every site is normal. A rate is its ``_mean`` site plus an attribute's deviation, and likewise an item's.
+
+    ``timed`` says that gaps are in seconds, and not in answers.
+    """
+
+    def __init__(self, needs: np.ndarray, ordered: bool, on: Features, timed: bool, device: torch.device) -> None:
+        self.on, self.timed, self.ordered, (n_items, n_attributes) = on, timed, ordered, needs.shape
+        self.zero = torch.zeros((), dtype=torch.float64, device=device)
+        self.item, self.attribute = (torch.as_tensor(own, device=device) for own in np.nonzero(needs))
+        self.width, self.wide = self.zero.new_tensor(needs.sum(axis=1)), bool(needs.sum() > n_items)
+        self.ability = self.zero.new_tensor(np.linspace(-WIDEST, WIDEST, LANES) if on.ability else [0])
+        self.shares = (-(self.ability**2) / 2).softmax(0)
+
+        by_attribute = {"start": (0, 1.5), "learn": (-1.5, 1), "ease": (0.3, 0.7)}
+        by_attribute |= {"gap": (0.3, 1) if on.bounded else (3, 1.5)}
+        by_attribute |= {"forget": (-4.5, 1.5)} if on.forgetting else {}
+        by_attribute |= {"fade": (-2.5, 2.5)} if on.fading else {}
+        by_item = ["item_ease", "item_gap", *["item_loading"] * on.ability] * on.item_effects
+        self.pooled = dict.fromkeys(by_attribute, n_attributes) | dict.fromkeys(by_item, n_items)
+        self.single = {f"{name}_mean": prior for name, prior in by_attribute.items()}
+        for used, priors in (
+            (on.ability, {"ability_on_start": (0.3, 0.7), "ability_on_learn": (0.3, 0.5), "loading_mean": (-1, 1)}),
+            (on.ability, {"drift": (-6, 1.5), "form": (-1.5, 1), "form_change": (-2.5, 1)}),
+            (on.ability and timed, {"drift_power": (0, 1), "form_power": (0, 1)}),
+            (on.fading, {"fade_power": (0, 1), "fade_limit": (1, 1.5)}),
+            (on.fading and on.ability, {"ability_on_fade": (0, 1)}),
+            (on.item_effects, {"met_before": (0, 1)}),
+            (self.wide and on.bounded, {"conjunctive": (0, 1)}),
+            (ordered, {"unready_start": (-1, 1.5), "unready_learn": (-1, 1.5)}),
+        ):
+            self.single |= priors if used else {}
+        self.spreads = {name: SPREAD for name in self.pooled if not (name == "ease" and on.bounded)}
+
+    def priors(self, spreads: Mapping[str, Tensor | float]) -> Priors:
+        zero, spreads = self.zero, {"ease": EASE_SPREAD, **self.spreads, **spreads}
+        single = {name: dist.Normal(zero + mean, zero + sd) for name, (mean, sd) in self.single.items()}
+        return single | {
+            name: dist.Normal(zero.expand(size), zero + spreads[name]).to_event(1) for name, size in self.pooled.items()
+        }
+
+    def _cap(self, most: float) -> float:
+        return most if self.on.bounded else 1.0
+
+    def _of_items(self, v: Values, name: str) -> Tensor:
+        """(J,) the mean of its attributes' values, plus its own deviation."""
+        total = torch.zeros_like(self.width).index_add(0, self.item, v[name][self.attribute])
+        return v[f"{name}_mean"] + total / self.width + v.get(f"item_{name}", 0)
+
+    def _by_lane(self, v: Values, name: str, slope: Tensor | float = 0.0) -> Tensor:
+        """(K, lanes) an attribute's rate at each level of ability."""
+        return ((v[f"{name}_mean"] + v[name])[:, None] + slope * self.ability).sigmoid()
+
+    def _by_branch(self, v: Values, name: str, rate: Tensor) -> Tensor:
+        """(K, 2, lanes) with all prerequisites, and without. Without a hierarchy there is one."""
+        return torch.stack([rate, *([rate * v[f"unready_{name}"].sigmoid()] if self.ordered else [])], 1)
+
+    def answers(self, v: Values, item: Tensor, met: Tensor) -> Tensor:
+        """(cases, 2, forms, lanes) the chance of a right answer for a master and for another."""
+        gap = self._of_items(v, "gap")[item, None, None]
+        odds = (self._of_items(v, "ease")[item] + v.get("met_before", 0) * met)[:, None, None]
+        if self.on.ability:
+            loading = (v["loading_mean"] + v.get("item_loading", self.zero)).expand_as(self.width).sigmoid()
+            form = self.zero.new_tensor([[-1], [1]]) * v["form"].sigmoid()
+            odds = odds + (MOST_LOADING * loading[item, None, None] * self.ability + MOST_FORM * form)
+        if self.on.bounded:
+            gap = GAP[0] + (GAP[1] - GAP[0]) * gap.sigmoid()
+            master = odds.add(odds.hypot(self.zero + 0.5) - 0.5, alpha=CUSHION)  # a rounded absolute value
+        else:
+            gap, master = torch.nn.functional.softplus(gap), odds
+        return torch.stack([master + gap / 2, odds - gap / 2], 1).sigmoid().clamp(EDGE, 1 - EDGE)
+
+    def lost(self, v: Values, gaps: Tensor) -> Tensor:
+        """(K, gaps, lanes) the chance of losing an attribute while it is not practised: a Weibull curve to a limit."""
+        span = gaps / DAY if self.timed else (gaps - 1) / OTHERS
+        hazard = (v["fade_mean"] + v["fade"]).exp()[:, None] * span.clamp(min=EDGE) ** v["fade_power"].sigmoid()
+        limit = (v["fade_limit"] + v.get("ability_on_fade", 0) * self.ability).sigmoid()
+        return (-(-hazard).expm1() * (span > 0))[..., None] * (limit * (1 if self.timed else self._cap(MOST_FADE)))
+
+    def _kept(self, rate: Tensor, power: Tensor | None, gaps: Tensor) -> Tensor:
+        """(gaps, 1) the chance that ability, or form, lasts through a pause."""
+        span = torch.ones_like(gaps) if power is None else (1 + gaps / MINUTE) ** power.sigmoid()
+        return (-rate.exp() * span).exp()[:, None]
+
+    def rates(self, v: Values, item: Tensor, met: Tensor, gaps: Tensor) -> Rates:
+        """From one value of each site, for these cases of an item that was met before or not, and these gaps."""
+        on = self.on
+        start = self._by_lane(v, "start", v.get("ability_on_start", self.zero).exp()).clamp(EDGE, 1 - EDGE)
+        learn = (self._cap(MOST_LEARN) * self._by_lane(v, "learn", v.get("ability_on_learn", 0))).clamp(EDGE, 1 - EDGE)
+        return Rates(
+            abilities=self.shares[None],
+            ability_kept=self._kept(v["drift"], v.get("drift_power"), gaps) if on.ability else None,
+            form_kept=self._kept(v["form_change"], v.get("form_power"), gaps) if on.ability else None,
+            answers=self.answers(v, item, met),
+            conjunctive=MOST_CONJUNCTIVE * v["conjunctive"].sigmoid().view(1, 1) if "conjunctive" in v else None,
+            start=1 - self._by_branch(v, "start", start),
+            stuck=1 - self._by_branch(v, "learn", learn),
+            forget=self._by_lane(v, "forget") if on.forgetting else None,
+            lost=self.lost(v, gaps) if on.fading else None,
+            practice=1 / learn.detach(),
+        )

@@ -1,0 +1,150 @@
+"""The tracing model's equations bound to a log on a device, and the prior that is learnt from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probcdm.data import Responses
+from probcdm.marginal.chains.beliefs import MASTERED, Graph
+from probcdm.marginal.chains.filtering import Filter, Rates
+from probcdm.models.base import BoundModel
+from probcdm.models.temporal.tracing.equations import SPREAD, Equations
+from probcdm.models.temporal.tracing.timeline import Played, Timeline
+from probcdm.numerics import lbfgs
+from probcdm.program.extension import Extension
+from probcdm.program.priors import draw, log_prior
+from probcdm.program.sites import Values, n_draws
+from probcdm.program.unconstrained import Unconstrained
+from probcdm.runtime import progress_bar
+
+ROUNDS, STEPS, PROBES = 2, 12, 6  # of the pilot fit
+SPREAD_WORTH = 2  # attributes or items that SPREAD counts for
+MOST_DRAWS = 64  # that a mean is taken over
+
+
+class Pass:
+    """The filter on some entries, with the tables that they need."""
+
+    def __init__(self, equations: Equations, graph: Graph, played: Played) -> None:
+        self.equations, self.asked, self.filter = equations, played.asked, Filter(graph, played.entries)
+        self.item, self.met = (torch.as_tensor(x, device=equations.zero.device) for x in np.divmod(played.cases, 2))
+        self.gaps = equations.zero.new_tensor(self.filter.gaps)
+
+    def rates(self, values: Values) -> Rates:
+        return self.equations.rates(values, self.item, self.met, self.gaps)
+
+    @torch.no_grad()
+    def mean(self, draws: Values) -> np.ndarray:
+        """The filter's results, averaged over draws."""
+        some = range(0, n_draws(draws), -(-n_draws(draws) // MOST_DRAWS))
+        total = self.filter.results(self.rates(one(draws, 0)))
+        for d in some[1:]:
+            total += self.filter.results(self.rates(one(draws, d)))
+        return np.divide(total, len(some), out=total)
+
+
+def one(draws: Values, d: int) -> Values:
+    return {name: value[d].double() for name, value in draws.items()}
+
+
+class BoundEquations(BoundModel):
+    """The answers lie in the timeline's order."""
+
+    def __init__(
+        self,
+        equations: Equations,
+        graph: Graph,
+        extensions: Sequence[Callable[[Any], Any]],
+        data: Responses,
+        timeline: Timeline,
+    ) -> None:
+        super().__init__(data, equations.zero.device)
+        self.equations, self.graph, self.timeline, self.n_answers = equations, graph, timeline, len(timeline)
+        self.weights = np.ones(len(data)) if data.weights is None else data.weights
+        counted = self.weights[(np.diff(timeline.starts) > 0) & (self.weights > 0)]
+        self.weights = self.weights / (counted.mean() if len(counted) else 1)
+        self.weight = self.weights[timeline.student]
+        self.answers = Pass(equations, graph, timeline.played())
+        self.scores = equations.zero.new_tensor(timeline.right)
+        self.hold({})
+        self.extension = Extension(extensions, self.priors, equations.zero)
+        self._start = {name: prior.mean for name, prior in self.priors.items()}
+
+    def hold(self, learnt: Values) -> None:
+        self.priors = self.equations.priors({name.removesuffix("_spread"): sd for name, sd in learnt.items()})
+
+    def start(self) -> Values:
+        return dict(self._start)
+
+    def information(self) -> Values:
+        return {name: self._information[name] + 1 / prior.variance for name, prior in self.priors.items()}
+
+    @cached_property
+    def _information(self) -> Values:
+        return self._probed(np.random.default_rng(0))
+
+    def _probed(self, random: np.random.Generator) -> Values:
+        """The diagonal of the Fisher information at the start: the mean square of gradients under random signs."""
+        space, log = Unconstrained(self.priors), self.answers.filter
+        z = space.point({name: value[None] for name, value in self._start.items()})[0]
+        chance = log.likelihoods(log.results(self.answers.rates(self._start)))
+        size = np.sqrt(self.weight * chance / (1 - chance))
+
+        def signed(z: Tensor) -> Tensor:
+            return log.log_likelihood(self.answers.rates(space.values(z)), size * random.choice([-1, 1], len(size)))
+
+        return space.values(torch.stack([lbfgs.value_and_gradient(signed, z)[1] ** 2 for _ in range(PROBES)]).mean(0))
+
+    @torch.no_grad()
+    def learn(self) -> Values:
+        """Each spread, by MacKay's rule: the squared deviations, over the number of them that the answers determine."""
+        space, random, learnt = Unconstrained(self.priors), np.random.default_rng(1), {}
+
+        def flat(values: Values) -> Tensor:
+            return space.point({name: value[None] for name, value in values.items()})
+
+        with progress_bar("Learning the prior", ROUNDS * (STEPS + 1)) as bar:
+
+            def objective(z: Tensor) -> Tensor:
+                values = space.values(z[0])
+                bar.update()
+                found = self.answers.filter.log_likelihood(self.answers.rates(values), self.weight)
+                return (found + log_prior(self.priors, values))[None]
+
+            for _ in range(ROUNDS):
+                z = lbfgs.maximise_scaled(objective, flat(self._start), flat(self.information()), STEPS, 0)[0]
+                self._start = space.values(z[0])
+                new = self._probed(random)
+                self._information = {name: own.lerp(self._information[name], 0.4) for name, own in new.items()}
+                for name in self.equations.spreads:
+                    determined = (self._information[name] / self.information()[name]).sum()
+                    squares = self._start[name].square().sum() + SPREAD_WORTH * SPREAD**2
+                    learnt[f"{name}_spread"] = (squares / (determined + SPREAD_WORTH)).sqrt()
+                self.hold(learnt)
+        return learnt
+
+    def sample_prior(self, n: int) -> Values:
+        return draw(self.priors | self.extension.priors, (n,), {})
+
+    def typical(self) -> Values:
+        """The priors' centres, with attributes and items that differ a little."""
+        drawn = self.sample_prior(1)
+        return drawn | {
+            name: drawn[name] * 0.7 if name in self.equations.pooled else prior.mean[None]
+            for name, prior in self.priors.items()
+        }
+
+    @cached_property
+    def _to_the_end(self) -> Pass:
+        return Pass(self.equations, self.graph, self.timeline.at_end(np.arange(self.n_students), MASTERED))
+
+    def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        log = self._to_the_end.filter
+        right, mastered = log.draw(self._to_the_end.rates(one(values, 0)))
+        return self.timeline.in_log_order(right[log.entries.item >= 0]), mastered.astype(np.int64)

@@ -1,0 +1,305 @@
+"""A fitted tracing model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse, special
+from torch import Tensor
+
+from probcdm.data import Responses
+from probcdm.errors import DataError
+from probcdm.inference.density import Density
+from probcdm.marginal.chains.beliefs import MASTERED, PRACTICE, READY_TO_LEARN
+from probcdm.models.base import BoundModel
+from probcdm.models.temporal.tracing.equations import DAY, OTHERS
+from probcdm.models.temporal.tracing.model import Tracing, TracingProblem
+from probcdm.models.temporal.tracing.problem import Pass, one
+from probcdm.models.temporal.tracing.timeline import Played, Timeline
+from probcdm.program.sites import Values, n_draws
+from probcdm.result.base import Fit
+from probcdm.result.laplace import Laplace
+from probcdm.runtime import cached, isolated
+from probcdm.settings import COUNT, PROBABILITY
+
+MAX_CELLS = 2**28  # of a trajectory
+WEEK = 7 * DAY
+DRAWS = 200  # behind an interval
+
+
+class TracingFit(Fit):
+    """A fitted :class:`~probcdm.Tracing`. New answers are whole logs: none continues a fitted student's."""
+
+    model: Tracing
+    problem: TracingProblem
+
+    @property
+    def timed(self) -> bool:
+        """Whether attributes fade by the clock, and not by the number of answers between."""
+        return self.problem.timeline.timed
+
+    def _timeline(self, data: Responses) -> Timeline:
+        own = self.problem.timeline
+        return own if data is self.data else Timeline(data, own.n_attributes, own.timed)
+
+    def _results(self, played: Played) -> np.ndarray:
+        return Pass(self.problem.equations, self.model.graph, played).mean(self.estimate.draws)
+
+    def _read(self, played: Played) -> np.ndarray:
+        """(questions, K)."""
+        width = self.model.qmatrix.shape[1]
+        return np.lib.stride_tricks.sliding_window_view(self._results(played), width)[played.asked]
+
+    def _now(self, data: Responses, what: int, after: Any = None) -> np.ndarray:
+        return self._read(self._timeline(data).at_end(np.arange(len(data)), what, self._seconds(after)))
+
+    def _seconds(self, after: Any) -> float:
+        if after is None:
+            return 0.0
+        if not self.timed:
+            raise DataError("The fitted log has no timestamps, so the fit knows nothing of time. Leave out after=.")
+        wrong = DataError(f"after must be a length of time, such as '30D' or a Timedelta, not {after!r}.")
+        try:
+            seconds = pd.Timedelta(after).total_seconds()
+        except (ValueError, TypeError):
+            raise wrong from None
+        if (
+            (np.isreal(after) and np.isscalar(after) and not isinstance(after, np.timedelta64))
+            or str(after).isdigit()
+            or not seconds >= 0
+        ):
+            raise wrong
+        return seconds
+
+    def _mastery(self, data: Responses) -> np.ndarray:
+        return self._now(data, MASTERED).clip(0, 1)
+
+    def _ready(self, data: Responses) -> np.ndarray:
+        return self._now(data, READY_TO_LEARN).clip(0, 1)
+
+    def mastery(self, new: Any = None, *, extra: Sequence[Any] = (), after: Any = None) -> pd.DataFrame:
+        """Each student's probability of having each attribute now: after their own last answer.
+
+        Parameters
+        ----------
+        new : Responses, or anything that ``read_responses`` takes, optional
+            The logs of other students, who are scored without a refit.
+        extra : sequence, optional
+            0/1 columns of ``new`` that are not items.
+        after : str or Timedelta, optional
+            A further time without practice, such as "30D". The fitted log must have had timestamps.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Students by attributes.
+        """
+        if after is None:
+            return super().mastery(new, extra=extra)
+        data = self.responses(new, extra)
+        return self._by_attribute(self._now(data, MASTERED, after).clip(0, 1), data)
+
+    def practice_needed(self, new: Any = None) -> pd.DataFrame:
+        """Students by attributes: the expected number of further answers until it is learnt, given its prerequisites."""
+        data = self.responses(new)
+        return self._by_attribute(self._now(data, PRACTICE), data)
+
+    def trajectory(self, new: Any = None) -> pd.DataFrame:
+        """Mastery after each answer, from that answer and the ones before it.
+
+        Parameters
+        ----------
+        new : Responses, or anything that ``read_responses`` takes, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            A column for each attribute. The rows are by student, and by the number of their answer from 1.
+        """
+        data, names = self.responses(new), self.model.qmatrix.attributes
+        line = self._timeline(data)
+        if len(line) * len(names) > MAX_CELLS:
+            raise DataError(
+                f"{len(line):,} answers by {len(names):,} attributes are over the limit of {MAX_CELLS:,} cells. Pass "
+                "some of the students, as in trajectory(fit.data.take(range(100)))."
+            )
+        after = np.arange(1, len(line) + 1)
+        table = self._read(line.asking(line.student, after, np.full(len(line), MASTERED)))
+        rows = [data.students[line.student], after - line.starts[line.student]]
+        index = pd.MultiIndex.from_arrays(rows, names=["student", "answer"])
+        return pd.DataFrame(table.clip(0, 1, out=table), index, names, copy=False)
+
+    def forecast(self, log: Any = None) -> pd.Series:
+        """The probability that each answer of a log is right, from that student's earlier answers in it alone.
+
+        Parameters
+        ----------
+        log : Responses, or anything that ``read_responses`` takes, optional
+            By default the fitted log, from which the rates were learnt too.
+
+        Returns
+        -------
+        pandas.Series
+            In the order of the log's rows, with a DataFrame's index. A table's row without a score gives NaN.
+        """
+        data = self.responses(log)
+        line, attempts = self._timeline(data), data.log()
+        found = pd.Series(line.in_log_order(self._results(line.played())), attempts.position, name="probability")
+        if log is not None and not isinstance(log, Responses) and found.index.is_unique:
+            found = found.reindex(range(len(attempts.source)))
+        return found.set_axis(attempts.source[found.index])
+
+    def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        order = np.argsort(student, kind="stable")
+        played = self._timeline(data).at_end(student[order].astype(np.int64), item[order])
+        return self._results(played)[played.asked][np.argsort(order)]
+
+    def learning_curves(self, new: Any = None, *, longest: int = 20) -> pd.DataFrame:
+        """By attribute and by the number of a student's answer on it: the answers, the share right, and its forecast."""
+        COUNT.require("longest", longest)
+        line, q = self._timeline(self.responses(new)), self.model.qmatrix
+        answer, attribute = sparse.csr_array(q.matrix)[line.item].nonzero()
+        table = pd.DataFrame({"right": line.right[answer], "forecast": self._results(line.played())[answer]})
+        number = table.groupby([line.student[answer], attribute]).cumcount() + 1
+        by = table.assign(attribute=attribute, practice=number)[number <= longest].groupby(["attribute", "practice"])
+        found = by.agg(answers=("right", "size"), right=("right", "mean"), forecast=("forecast", "mean"))
+        return found.rename(q.attributes.__getitem__, level="attribute")
+
+    @cached
+    def laplace(self) -> Laplace | None:
+        if self.n_draws > 1 or not self.prior:
+            return None
+        with isolated(0, self.device), torch.no_grad():
+            density = Density(self.problem)
+            return Laplace(density.space, density.sketch(self.problem, density.space.point(self.estimate.draws)))
+
+    @property
+    def approximation(self) -> str:
+        return "Laplace" if self.n_draws == 1 and self.prior else super().approximation
+
+    def _item_terms(self, values: Values) -> Values:
+        """(J,) each, for the population on first meeting an item."""
+        equations = self.problem.equations
+        items = torch.arange(len(equations.width), device=self.device)
+        master, other = (equations.answers(values, items, torch.zeros_like(items)).mean(2) @ equations.shares).T
+        return {"guess": other, "slip": 1 - master}
+
+    def _attribute_terms(self, values: Values) -> Values:
+        """(K,) each, for the population, and with all prerequisites. Items count by their answers."""
+        equations, rates = self.problem.equations, self.problem.answers.rates(values)
+        by_lane = {"start": 1 - rates.start[:, 0], "learn": 1 - rates.stuck[:, 0]}
+        if rates.forget is not None:
+            by_lane["forget"] = rates.forget
+        if rates.lost is not None:
+            by_lane["fade"] = equations.lost(values, equations.zero[None] + (WEEK if self.timed else OTHERS + 1))[:, 0]
+        weight = self._answers_by_item[equations.item]
+
+        def total(by_pair: Tensor) -> Tensor:
+            return by_pair.new_zeros(len(rates.start)).index_add(0, equations.attribute, by_pair)
+
+        found = {name: rate @ equations.shares for name, rate in by_lane.items()}
+        return found | {
+            k: total(weight * x[equations.item]) / total(weight) for k, x in self._item_terms(values).items()
+        }
+
+    @cached
+    def _answers_by_item(self) -> Tensor:
+        line = self.problem.timeline
+        return self.problem.equations.zero.new_tensor(np.bincount(line.item, minlength=line.n_items) + 1e-6)
+
+    @staticmethod
+    @torch.no_grad()
+    def _over(draws: Values, terms: Any) -> Values:
+        each = [terms(one(draws, d)) for d in range(n_draws(draws))]
+        return {name: torch.stack([own[name] for own in each]) for name in each[0]}
+
+    def rates(self, *, level: float | None = 0.95) -> pd.DataFrame:
+        """Each attribute's rates, averaged over the population.
+
+        Parameters
+        ----------
+        level : float or None
+            Of the intervals. None leaves them out, which is much faster.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Rows by attribute and rate; the columns estimate, se, low and high. "start" is the chance of having the
+            attribute when it is first met; "learn" and "forget" are chances at each answer; "fade" is the chance of
+            losing it in a week without practice, or without timestamps in 100 other answers; "guess" and "slip" are
+            means over its items. "start" and "learn" are for a student who has the prerequisites.
+        """
+        found = self._over(self.estimate.draws, self._attribute_terms)
+        index = pd.MultiIndex.from_product([self.model.qmatrix.attributes, found], names=["attribute", "rate"])
+        drawn = torch.stack([*found.values()], 2).flatten(1).cpu().numpy()
+        table = pd.DataFrame({"estimate": drawn.mean(axis=0)}, index)
+        if level is None:
+            return table
+        PROBABILITY.require("level", level)
+        freedom = np.inf
+        if self.laplace is not None:
+            with isolated(0, self.device):
+                found = self._over(self.laplace.sample(DRAWS), self._attribute_terms)
+            drawn, root = torch.stack([*found.values()], 2).flatten(1).cpu().numpy(), self.laplace.normal.root
+            freedom = root.shape[1] if root.shape[1] < root.shape[0] else freedom  # it is made of so few draws
+        elif self.n_draws == 1:
+            raise DataError("Without the prior, rates have no intervals. Fit with prior=True, or pass level=None.")
+        reach = special.stdtrit(freedom, (1 + level) / 2) * special.logit(drawn.clip(1e-12, 1 - 1e-12)).std(axis=0)
+        centre = special.logit(table["estimate"])
+        return table.assign(se=drawn.std(axis=0), low=special.expit(centre - reach), high=special.expit(centre + reach))
+
+    def item_parameters(self) -> pd.DataFrame:
+        """Each item's guess and slip: columns item, term, estimate and se. Only a sampled fit has an se."""
+        found, items = self._over(self.estimate.draws, self._item_terms), self.model.qmatrix.items
+        drawn = torch.stack([*found.values()], 2).flatten(1).cpu().numpy()
+        table = pd.MultiIndex.from_product([items, found], names=["item", "term"]).to_frame(index=False)
+        return table.assign(estimate=drawn.mean(axis=0), se=drawn.std(axis=0) if len(drawn) > 1 else np.nan)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.problem.weights
+
+    @torch.no_grad()
+    def log_likelihoods(self, draws: Values) -> np.ndarray:
+        answers, student = self.problem.answers, self.problem.timeline.student
+        forecasts = (answers.filter.results(answers.rates(one(draws, d))) for d in range(n_draws(draws)))
+        return np.stack(
+            [np.bincount(student, np.log(answers.filter.likelihoods(p)), len(self.data)) for p in forecasts]
+        )
+
+    @cached
+    def log_likelihood(self) -> float:
+        """The sum of the logs of the fitted answers' forecasts, at the mean of any draws."""
+        mean = {name: value.mean(0, keepdim=True) for name, value in self.estimate.draws.items()}
+        return float(self.log_likelihoods(mean)[0] @ self.weights)
+
+    def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
+        q, derived = self.model.qmatrix, {f"{k}_rate": x for k, x in self._over(draws, self._attribute_terms).items()}
+        names = [*self.problem.equations.pooled, *derived]
+        return derived, {k: {"item": q.items} if k.startswith("item_") else {"attribute": q.attributes} for k in names}
+
+    def blank(self, students: int) -> Responses:
+        """The fitted students' items and times, over and over."""
+        data = self.data.take(np.arange(students) % len(self.data))
+        log = data.log()
+        log = replace(log, source=pd.RangeIndex(len(log)), position=np.arange(len(log)))
+        return Responses(pd.Index(np.arange(1, students + 1)), data.items, data.marks, attempts=log)
+
+    def values_for(self, problem: BoundModel) -> Values:
+        if isinstance(problem, TracingProblem) and problem.timeline.timed != self.timed:
+            raise DataError("Give the students' log timestamps if the fitted one had them, and else none.")
+        return super().values_for(problem)
+
+    def facts(self) -> dict[str, Any]:
+        gaps = "by the clock" if self.timed else "by the number of answers"
+        return super().facts() | {"log_likelihood": self.log_likelihood, "gaps": gaps}
+
+    def _details(self) -> list[str]:
+        rates = self.rates(level=None)["estimate"].unstack(sort=False)
+        table = rates.assign(mastery=self.mastery().mean()).rename_axis(index=None, columns=None)
+        return [f"Rates, and mean mastery now\n{table.to_string(float_format='{:.3f}'.format, max_rows=20)}"]
