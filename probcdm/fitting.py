@@ -15,17 +15,22 @@ import torch
 from probcdm.data import Responses, read_responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.errors import ConvergenceWarning, DataError
-from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
+from probcdm.inference import EM, ENGINES, Engine, Estimate, Unsuited
 from probcdm.inference.default import Default, with_spreads
 from probcdm.inference.protocols import suits
-from probcdm.models import LCDM, HierCDF, Model
+from probcdm.models import LCDM, HierCDF, Model, Transition
+from probcdm.models.base import BoundModel
+from probcdm.models.temporal.transition.model import TransitionProblem
 from probcdm.result.base import Fit
 from probcdm.result.io import storage
 from probcdm.result.lcdm_fit import LCDMFit
 from probcdm.result.network_fit import NetworkFit
 from probcdm.result.student_fit import HierCDFFit, StudentFit
+from probcdm.result.transition_fit import TransitionFit
 from probcdm.runtime import isolated, usable
 from probcdm.settings import FLAG
+
+STARTS_BUDGET = 2**17  # cells of one E-step, over all starts
 
 
 def result(
@@ -35,6 +40,8 @@ def result(
     kind: type[Fit] = HierCDFFit if isinstance(model, HierCDF) else StudentFit
     if isinstance(model, LCDM):
         kind = LCDMFit if model.network is None else NetworkFit
+    if isinstance(model, Transition):
+        kind = TransitionFit
     return kind(model, data, estimate, prior, seed, device)
 
 
@@ -49,6 +56,18 @@ def _engine(given: Any) -> Engine:
             + suggestion(given, ENGINES)
         )
     return engine
+
+
+def _suited(engine: Engine, problem: BoundModel, prior: bool) -> Engine:
+    """Free transition tables always end on a boundary, where PSO-EM's swarm would fly each time, for little gain."""
+    if (
+        isinstance(engine, Default)
+        and isinstance(problem, TransitionProblem)
+        and not prior
+        and suits(EM(), problem, prior)
+    ):
+        return EM(starts=int(np.clip(STARTS_BUDGET // problem.cost, 2, 8)))
+    return with_spreads(engine, problem, prior)
 
 
 def _nobody(model: Model) -> Responses:
@@ -79,14 +98,14 @@ def fit(
 
     Parameters
     ----------
-    model : LCDM, HierCDF or Baseline
+    model : LCDM, Transition, HierCDF or Baseline
     data : Responses, or anything that ``read_responses`` takes
         A model without parameters needs none: its fit scores students by ``mastery(new)``.
     engine : str or Engine, optional
         "em", "pso-em", "map", "svi", "nuts", "gibbs", "quasi-newton", or an object. By default an LCDM uses
         PSO-EM, or samples the posterior if the sample is small; a network that is not enumerated
         uses quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP. An extended LCDM uses MAP in
-        place of PSO-EM.
+        place of PSO-EM. A Transition is fitted as an LCDM is, but without the prior by EM from up to eight starts.
     prior : bool
         An LCDM's is learnt from the answers. False gives maximum likelihood, as the R packages do.
     seed : int or None
@@ -95,7 +114,7 @@ def fit(
     extra : sequence, optional
         0/1 columns that are not items; they are carried along.
     weights, groups : str, Series or sequence, optional
-        For an LCDM: sampling weights, and groups that get their own class proportions.
+        For an LCDM or a Transition: sampling weights, and groups that get their own class proportions and moves.
     counts : str, Series or sequence, optional
         How many students each row stands for, in a table of answer patterns.
     progress : bool, optional
@@ -103,7 +122,7 @@ def fit(
 
     Returns
     -------
-    LCDMFit, NetworkFit, HierCDFFit or StudentFit
+    LCDMFit, NetworkFit, TransitionFit, HierCDFFit or StudentFit
 
     Raises
     ------
@@ -124,7 +143,7 @@ def fit(
         answers.require_scored()
         learnt = problem.learn() if prior else {}
         try:
-            estimate = replace(with_spreads(chosen, problem, prior).run(problem, prior), learnt=learnt)
+            estimate = replace(_suited(chosen, problem, prior).run(problem, prior), learnt=learnt)
         except Unsuited as reason:
             working = [name for name, kind in ENGINES.items() if suits(kind(), problem, prior)]
             who = "The default engine" if engine is None else f"The engine {engine!r}"

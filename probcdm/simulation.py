@@ -15,12 +15,13 @@ from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.fitting import result
 from probcdm.inference import Estimate
-from probcdm.models import Model
+from probcdm.models import Model, Transition
 from probcdm.models.base import BoundModel
 from probcdm.program.priors import Dependent, draw
 from probcdm.program.sites import Values
 from probcdm.result.base import Fit
 from probcdm.runtime import isolated, usable
+from probcdm.settings import at_least
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,34 @@ class Simulation:
         The true value of each site of the program.
     truth : Fit
         A fit that holds the true parameters, for tables such as ``item_probabilities()``.
+    history : pandas.DataFrame or None
+        Under a Transition, the true states by occasion and student. ``mastery`` is its last occasion.
     """
 
     responses: Responses
     mastery: pd.DataFrame | None
     parameters: dict[str, np.ndarray]
     truth: Any
+    history: pd.DataFrame | None = None
 
 
-def _blank(model: Model, source: Fit | None, students: int | Responses | None) -> Responses:
+def _blank(model: Model, source: Fit | None, students: int | Responses | None, occasions: int | None) -> Responses:
     """The students, each with a mark on the items that they will answer."""
     if isinstance(students, Responses):
-        return students.aligned(model.qmatrix.items)
+        if occasions is not None:
+            raise DataError("Responses lend their own occasions. Leave out occasions=.")
+        data = students.aligned(model.qmatrix.items)
+        return model.admit(data) if model.temporal else data
     n = (2000 if source is None else len(source.data) or 2000) if students is None else students
     if not isinstance(n, int | np.integer) or n < 1:
         raise DataError(f"students must be a positive whole number or Responses, not {students!r}.")
-    marks = np.ones((n, len(model.qmatrix.items)), dtype=np.int8)
-    data = Responses.from_marks(pd.Index(np.arange(1, n + 1)), model.qmatrix.items, marks)
+    labels = None if source is None else source.data.occasions
+    if occasions is not None:
+        if source is not None or not isinstance(model, Transition):
+            raise DataError("Only a Transition that is not yet fitted takes occasions=. Leave it out.")
+        at_least(2).require("occasions", occasions)
+        labels = pd.Index(np.arange(1, occasions + 1)).astype(str)
+    data = model.blank(n, labels)
     if source is None or source.data.groups is None:
         return data
     groups = source.data.groups.sort_values()
@@ -89,6 +101,7 @@ def simulate(
     seed: int | None = 0,
     *,
     parameters: Mapping[str, Any] | str | None = None,
+    occasions: int | None = None,
     device: str | torch.device = "cpu",
 ) -> Simulation:
     """Draw new students and their answers.
@@ -106,6 +119,9 @@ def simulate(
     parameters : mapping or "prior", optional
         True values for some sites of the program, as in ``Simulation.parameters``; or "prior", to draw an
         LCDM's from its prior.
+    occasions : int, optional
+        For a Transition: how many, by default two. Its students gain about a third of what they lack in each
+        interval, and lose an eighth of what they hold.
     device : str or torch.device
 
     Returns
@@ -118,7 +134,7 @@ def simulate(
         raise DataError(f"simulate takes a model or a fit, not {type(model).__name__}.")
     if isinstance(parameters, str) and (parameters != "prior" or source):
         raise DataError("parameters must be a mapping or, with a model, 'prior'.")
-    where, blank = usable(device), _blank(model, source, students)
+    where, blank = usable(device), _blank(model, source, students, occasions)
     with isolated(seed, where), torch.no_grad():
         problem = model.bind(blank, where)
         values = _true_values(problem, source, parameters)
@@ -130,9 +146,14 @@ def simulate(
         marks.data = 2 * right.astype(np.int8) - 1
         responses = replace(blank, marks=marks, notes=(), attempts=None)
     index, columns = responses.students.rename("student"), model.qmatrix.attributes
+    history = None
+    if states is not None and states.ndim == 3:
+        sittings = pd.MultiIndex.from_product([responses.occasions, index], names=["occasion", "student"])
+        history, states = pd.DataFrame(np.concatenate(states.swapaxes(0, 1)), sittings, columns), states[:, -1]
     return Simulation(
         responses,
         None if states is None else pd.DataFrame(states, index, columns),
         {name: value[0].cpu().numpy().copy() for name, value in values.items()},
         result(model, responses, Estimate(values, method="true values"), True, seed, where),
+        history,
     )

@@ -5,6 +5,7 @@ from probcdm.evaluation.fit.m2 import ModelFit, model_fit
 from probcdm.evaluation.fit.pairs import item_pairs, srmsr
 from probcdm.evaluation.fit.persons import person_fit
 from probcdm.evaluation.fit.predictive import PredictiveCheck, predictive_check
+from probcdm.evaluation.hypotheses.drift import item_drift
 from probcdm.evaluation.hypotheses.fairness import dif
 from probcdm.evaluation.hypotheses.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from probcdm.evaluation.hypotheses.wald_tests import RuleTests, rule_tests
@@ -43,6 +44,7 @@ __all__ = [
     "f1",
     "hierarchy_check",
     "hierarchy_test",
+    "item_drift",
     "item_fit",
     "item_pairs",
     "learn_hierarchy",

@@ -16,6 +16,7 @@ from probcdm.models.lcdm.structures import (
     Saturated,
     Structure,
 )
+from probcdm.models.temporal.transition.model import Transition
 
 __all__ = [
     "ACDM",
@@ -42,4 +43,5 @@ __all__ = [
     "Rule",
     "Saturated",
     "Structure",
+    "Transition",
 ]

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 
 from probcdm.data import Hierarchy, QMatrix, Responses, read_responses
 from probcdm.data.labels import listed, suggestion
@@ -82,7 +83,8 @@ class BoundModel:
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
         """At one draw (1, ...): whether each answer in the data is right, drawn afresh; and any true mastery.
 
-        The answers are in the order of ``data.triples()``, or for a temporal model of ``data.log()``.
+        The answers are in the order of ``data.triples()``, or for a temporal model of ``data.log()``. Mastery is
+        (students, K), or (students, occasions, K).
         """
         raise NotImplementedError
 
@@ -105,6 +107,38 @@ class Model:
     def admit(self, data: Responses) -> Responses:
         """Aligned answers as this model takes them, to fit or to score; or a DataError that says why it cannot."""
         return data.over_time() if self.temporal else data.at_one_time()
+
+    def triples(self, data: Responses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The student, item and 0/1 score of each answer that it reads: every attempt, if it is temporal."""
+        if not self.temporal:
+            return data.triples()
+        log = data.log()
+        return log.student, log.item, log.right.astype(np.int8)
+
+    def to_long(self, data: Responses) -> pd.DataFrame:
+        """The same answers, with the columns student, item, score and any occasion."""
+        (student, item, score), log = self.triples(data), data.attempts
+        frame = pd.DataFrame({"student": data.students[student], "item": data.items[item], "score": score})
+        if not self.temporal or log is None or log.occasions is None:
+            return frame
+        return frame.assign(occasion=log.occasions[log.occasion])
+
+    def tallies(self, data: Responses) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """(students, items) twice: how many answers it reads, and how many of those are right. Sum them as int64."""
+        if self.temporal:
+            student, item, score = self.triples(data)
+            counts = np.ones(len(score), dtype=np.int32), score.astype(np.int32)
+            asked, right = (sparse.csr_array((own, (student, item)), data.shape) for own in counts)
+        else:
+            marks = data.marks
+            flags = marks.data != 0, marks.data > 0
+            asked, right = (sparse.csr_array((own, marks.indices, marks.indptr), data.shape) for own in flags)
+        return asked, right
+
+    def blank(self, students: int, occasions: pd.Index | None = None) -> Responses:
+        """So many students who answer every item, at these occasions if it has any. Their scores mean nothing."""
+        marks = np.ones((students, len(self.qmatrix.items)), dtype=np.int8)
+        return Responses.from_marks(pd.Index(np.arange(1, students + 1)), self.qmatrix.items, marks)
 
     def extended(self, fn: Callable[[Any], Any]) -> Self:
         """The same program, which also calls ``fn(values)``.
@@ -139,9 +173,7 @@ class Model:
 
     def priors(self) -> dict[str, Any]:
         """The Pyro distribution of each latent site, by name, before any is learnt from answers."""
-        items = self.qmatrix.items
-        nobody = Responses.from_marks(pd.Index([0]), items, np.zeros((1, len(items)), dtype=np.int8))
-        problem = self.bind(nobody)
+        problem = self.bind(self.blank(1))
         return problem.priors | problem.extension.priors
 
     def program(self, data: Any, device: str | torch.device = "cpu") -> Any:

@@ -81,7 +81,7 @@ class Fit:
 
     @property
     def approximation(self) -> str:
-        """What :meth:`posterior_draws` are: "none" if exact, "variational", "Laplace" or "point estimate"."""
+        """Of :meth:`posterior_draws`: "none" if exact, "variational", "Laplace", "bootstrap" or "point estimate"."""
         return "variational" if self.estimate.variational else "point estimate" if self.n_draws == 1 else "none"
 
     @cached
@@ -113,6 +113,10 @@ class Fit:
 
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def _predict_rows(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """For a model that reads further columns of the pairs."""
+        return self._predict(data, student, item)
 
     def item_parameters(self) -> pd.DataFrame:
         """A tidy table with the columns item, term, estimate and se."""
@@ -219,7 +223,7 @@ class Fit:
         """
         data = self.responses(new)
         needs = sparse.csr_array(self.model.qmatrix.matrix, dtype=np.int32)
-        return self._by_attribute((abs(data.marks) @ needs).toarray(), data)
+        return self._by_attribute((self.model.tallies(data)[0] @ needs).toarray(), data)
 
     def predict(self, pairs: pd.DataFrame | Responses, new: Any = None) -> pd.Series:
         """The probability of a right answer for each pair of student and item.
@@ -227,7 +231,8 @@ class Fit:
         Parameters
         ----------
         pairs : DataFrame or Responses
-            With the columns student and item. Responses stand for their ``to_long()``.
+            With the columns student and item. For a Transition it may have a column occasion too. Responses stand for
+            the answers that the model reads of them.
         new : Responses, or anything that ``read_responses`` takes, optional
             The answers to judge students by, if not those that were fitted.
 
@@ -237,7 +242,7 @@ class Fit:
             With the index of ``pairs``.
         """
         data, items = self.responses(new), self.model.qmatrix.items
-        frame = pairs.to_long() if isinstance(pairs, Responses) else pairs
+        frame = self.model.to_long(pairs) if isinstance(pairs, Responses) else pairs
         if not isinstance(frame, pd.DataFrame):
             raise DataError("predict takes a DataFrame with the columns student and item.")
         if frame.empty:
@@ -255,7 +260,7 @@ class Fit:
                 near = suggestion(unknown[0], known[:10_000])
                 raise DataError(f"The fit has no {what} {listed(unknown)}.{near}{remedy}")
             found.append(at[column.codes])
-        return pd.Series(self._predict(data, *found), frame.index, name="probability")
+        return pd.Series(self._predict_rows(data, frame, *found), frame.index, name="probability")
 
     def notes(self) -> list[str]:
         """What a reader of the results should know, in plain sentences."""
@@ -272,10 +277,10 @@ class Fit:
             notes.append(
                 f"Students with no answers get the population's probabilities: {listed(self.data.students[silent])}."
             )
-        answers = np.bincount(marks.indices, minlength=len(q.items))
+        answers, right = (own.sum(axis=0, dtype=np.int64) for own in self.model.tallies(self.data))
         if (answers == 0).any() and self.estimate.draws:
             notes.append(f"Items that nobody answered are predicted from the prior: {listed(q.items[answers == 0])}.")
-        same = (answers > 1) & (np.abs(marks.sum(axis=0, dtype=np.int64)) == answers)
+        same = (answers > 1) & ((right == 0) | (right == answers))
         if same.any() and self.estimate.draws:
             notes.append(f"Items that everyone got right, or everyone wrong, say little: {listed(q.items[same])}.")
         unseen = ~q.matrix[answers > 0].any(axis=0)
@@ -305,7 +310,7 @@ class Fit:
         return {
             "model": repr(self.model),
             "students": len(self.data),
-            "answers": self.data.n_answers,
+            "answers": self.data.n_answers + self.data.n_repeats * self.model.temporal,
             "engine": self.estimate.method,
             "prior": self.prior,
             "draws": self.n_draws,
@@ -345,7 +350,8 @@ class Fit:
         draws : int, optional
             How many to keep: by default all of a sampler's, 1,000 of an approximation (400 if students have
             parameters of their own), or 200 with ``predictive``, and fewer where those would be very large. An
-            LCDM's point estimate gives its Laplace approximation, which the attribute "approximation" says.
+            LCDM's point estimate gives its Laplace approximation, and a Transition's 100 replicates of a bootstrap,
+            which the attribute "approximation" says.
 
         Notes
         -----

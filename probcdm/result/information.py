@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from probcdm.marginal.protocols import Marginaliser, Roster
-from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values, log_joint
 from probcdm.program.unconstrained import Unconstrained, base_support
 from probcdm.runtime import isolated
@@ -33,7 +33,7 @@ def _derivative(function: Callable[[Tensor], Tensor], x: Tensor, direction: Tens
 class Tangents:
     """One direction for each free parameter, on the declared scale, at one point."""
 
-    def __init__(self, problem: LCDMProblem, values: Values) -> None:
+    def __init__(self, problem: BoundDesign, values: Values) -> None:
         self.problem, self.shapes = problem, {name: value.shape[1:] for name, value in values.items()}
         self.values, self.priors, blocks = values, problem.priors | problem.extension.priors, []
         for name, value in values.items():
@@ -111,7 +111,7 @@ class Covariance:
         return (gradient @ self.root[rows]).norm(dim=1), loose
 
 
-def covariance(problem: LCDMProblem, values: Values, prior: bool, known_shares: bool = False) -> Covariance | None:
+def covariance(problem: BoundDesign, values: Values, prior: bool, known_shares: bool = False) -> Covariance | None:
     """With the prior's curvature if it is on, and as a sandwich under weights. None if too large.
 
     ``known_shares`` leaves the class shares out of the information, which makes the errors too small.
@@ -138,7 +138,7 @@ def covariance(problem: LCDMProblem, values: Values, prior: bool, known_shares: 
     return Covariance(jacobian @ root, torch.nn.functional.normalize(jacobian @ axes[:, ~known], dim=0))
 
 
-def identified(problem: LCDMProblem) -> int:
+def identified(problem: BoundDesign) -> int:
     """The rank of the information at a generic point, for random answers to the items that students saw."""
     space, roster = Unconstrained(problem.priors), problem.marginaliser.roster
     if not 0 < space.size <= MAX_PARAMETERS:
@@ -156,9 +156,9 @@ def identified(problem: LCDMProblem) -> int:
     return int((eigenvalues > FLAT * eigenvalues[-1]).sum())
 
 
-def _every_form(problem: LCDMProblem, random: np.random.Generator, n: int) -> np.ndarray:
+def _every_form(problem: BoundDesign, random: np.random.Generator, n: int) -> np.ndarray:
     """About ``n`` students, who between them cover each cohort, each item and the sets of items seen."""
-    marks = problem.data.marks
+    marks = problem.marginaliser.roster.marks
     salt = random.integers(1, 2**40, marks.shape[1] + 1)
     forms = np.unique(abs(marks) @ salt[1:] + problem.cohort * salt[0], return_index=True)[1]
     if len(forms) <= n // 4:

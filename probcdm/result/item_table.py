@@ -7,13 +7,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probcdm.errors import DataError
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.design import Design
-from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.result.information import Covariance
 
 NEAR_END = 1e-4  # a probability this close to 0 or 1 is on a boundary
 TIED = 1e-5  # as are two this close under a monotone constraint
+
+
+def check_scale(scale: str | None) -> None:
+    if scale not in (None, "logit", "probability"):
+        raise DataError(f"scale must be 'logit', 'probability' or None, not {scale!r}.")
 
 
 def _terms(model: Design, item: int, p: Tensor, scale: str | None) -> tuple[str, list[str], Tensor]:
@@ -53,7 +59,7 @@ def _on_boundary(model: Design, item: int, p: np.ndarray, uses: np.ndarray) -> n
 
 
 def item_table(
-    problem: LCDMProblem, success: Tensor, scale: str | None, errors: Covariance | Tensor | None
+    problem: BoundDesign, success: Tensor, scale: str | None, errors: Covariance | Tensor | None
 ) -> pd.DataFrame:
     """From draws of every group's success probability (P, G).
 

@@ -28,7 +28,7 @@ from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
 from probcdm.result import guidance, information, posteriors
 from probcdm.result.base import Fit
-from probcdm.result.item_table import free_terms, item_table
+from probcdm.result.item_table import check_scale, free_terms, item_table
 from probcdm.result.laplace import Laplace
 from probcdm.result.site_labels import lcdm_labels
 from probcdm.runtime import cached, isolated
@@ -247,8 +247,7 @@ class LCDMFit(Fit):
             Columns item, term, estimate, se, scale, boundary and note. The note says why an se is missing.
             A fit with many draws gives posterior means and standard deviations.
         """
-        if scale not in (None, "logit", "probability"):
-            raise DataError(f"scale must be 'logit', 'probability' or None, not {scale!r}.")
+        check_scale(scale)
         errors: Any = None
         if bootstrap and self.estimate.draws:
             if self.n_draws > 1 or bootstrap < 2:

@@ -10,14 +10,14 @@ from torch import Tensor
 from probcdm.data import Responses
 from probcdm.data.labels import as_labels, positions
 from probcdm.marginal.protocols import Posterior, Roster, Tables
-from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.models.lcdm.problem import BoundDesign
 
 MAX_WORK = 3e8  # draws times students times classes; beyond it the draws are thinned evenly
 MIN_DRAWS = 50
 BLOCK = 2**22  # cells of a table with a row for each student
 
 
-def thinned(problem: LCDMProblem, tables: Tables) -> Tables:
+def thinned(problem: BoundDesign, tables: Tables) -> Tables:
     keep = max(MIN_DRAWS, int(MAX_WORK / (max(problem.n_students, 1) * problem.marginaliser.cells)))
     return tables.draws(slice(None, None, -(-len(tables.answers) // keep)))
 
@@ -27,7 +27,7 @@ def runs(n_students: int, width: int) -> list[np.ndarray]:
     return np.array_split(np.arange(n_students), min(n_students, 1 + n_students * width // BLOCK))
 
 
-def cohorts_of(problem: LCDMProblem, data: Responses) -> np.ndarray:
+def cohorts_of(problem: BoundDesign, data: Responses) -> np.ndarray:
     """Each student's cohort, or -1 for one whose group the fit does not know."""
     fitted = problem.data.groups
     labels = data.groups if data.groups is not None or fitted is None else data.carried.get(fitted.name)
@@ -37,7 +37,7 @@ def cohorts_of(problem: LCDMProblem, data: Responses) -> np.ndarray:
 
 
 def by_student(
-    problem: LCDMProblem, tables: Tables, data: Responses, ask: Callable[[Posterior], Tensor], width: int = 0
+    problem: BoundDesign, tables: Tables, data: Responses, ask: Callable[[Posterior], Tensor], width: int = 0
 ) -> np.ndarray:
     """(students, ...) what ``ask`` gives of their posterior, for which it holds ``width`` numbers for each.
 

@@ -1,7 +1,8 @@
-"""Names for the dimensions of an LCDM's sites."""
+"""Names for the dimensions of the sites of an LCDM and of a transition model."""
 
 from __future__ import annotations
 
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items.linear import effects
 from probcdm.models.lcdm.items.rules import effect_name
 from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.models.lcdm.structures import expert
+from probcdm.models.temporal.transition.model import TransitionProblem
+from probcdm.models.temporal.transition.rows import PooledRows
 
 Labels = dict[str, dict[str, Any]]
 
@@ -26,7 +30,7 @@ def _matched(shape: tuple[int, ...], known: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def lcdm_labels(problem: LCDMProblem) -> Labels:
+def _item_labels(problem: BoundDesign) -> Labels:
     model, q = problem.model, problem.model.qmatrix
     labels: Labels = {}
     for number, (part, items) in enumerate(zip(problem.item_parts, model.part_items, strict=True)):
@@ -40,6 +44,32 @@ def lcdm_labels(problem: LCDMProblem) -> Labels:
             terms = ((j, subset) for j in items for subset in effects(model.lattices[j], order)[0])
             known = {"effect" + suffix: [f"{q.items[j]} {effect_name(s, model.needed(j))}" for j, s in terms]} | known
         labels |= {name: _matched(prior.shape(), known) for name, prior in part.priors.items()}
+    return labels
+
+
+def transition_labels(problem: TransitionProblem) -> Labels:
+    labels, patterns, occasions = _item_labels(problem), pattern_names(problem.model.patterns), problem.occasions
+    cohorts = {"group": problem.cohorts} if problem.n_cohorts > 1 else {}
+    intervals = {"interval": [f"{start} -> {end}" for start, end in pairwise(occasions)]}
+    attributes, moves = {"attribute": problem.model.qmatrix.attributes}, {"before": patterns, "after": patterns}
+    for part in problem.rows:
+        if isinstance(part, PooledRows):
+            first = part is problem.rows[0]
+            named = attributes if first else {"move_effect": part.effects.names}
+            tables = product(*(cohorts if first else cohorts | intervals).values())
+            labels[part.base] = {"start_row": [0], "pattern": patterns} if first else moves
+            labels[part.common] = named
+            labels[part.own] = {f"{part.own}_table": [" ".join(map(str, own)) or "all" for own in tables]} | named
+    return labels | {
+        "class_probabilities": cohorts | {"pattern": patterns},
+        "transition_probabilities": cohorts | intervals | moves,
+        "prevalence": cohorts | {"occasion": occasions} | attributes,
+        "growth": cohorts | intervals | attributes,
+    }
+
+
+def lcdm_labels(problem: LCDMProblem) -> Labels:
+    model, q, labels = problem.model, problem.model.qmatrix, _item_labels(problem)
     cohorts = {"group": problem.cohorts} if len(problem.cohorts) > 1 else {}
     if model.families is not None:
         edges = {"edge": [f"{q.attributes[parent]} -> {q.attributes[child]}" for parent, child in model.edges]}

@@ -44,8 +44,12 @@ class EMStep:
 
     def __call__(self, x: Tensor, moved: bool = False, float32: bool = False) -> tuple[Tensor, Tensor]:
         """The objective (P,) at ``x`` (P, D), and the next points."""
+        return self.weighted(x, moved, float32, None)
+
+    def weighted(self, x: Tensor, moved: bool, float32: bool, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The same, with any weights (P, students) in place of the students' own."""
         values = self.space.values(x, moved)
-        log_likelihood, counts = self.problem.expect(values, float32)
+        log_likelihood, counts = self.problem.expect(values, float32, weight)
         found: Values = {}
         for part, own in zip(self.problem.parts, counts, strict=True):
             found |= part.maximise(values, own, self.prior)

@@ -198,13 +198,15 @@ class Design(Model):
             bound.append((groups, part))
         return bound
 
+    def bind_classes(self, device: torch.device) -> Classes:
+        member = self.local_groups[self._classes[0]] + self.starts
+        return Classes(self.patterns, self.classes, member, self.n_groups, self.edges, device)
+
     def bind_population(self, roster: Roster, device: torch.device) -> tuple[PopulationPart, Marginaliser]:
         """The structure's part, and the marginaliser that takes its table."""
         if self.plan is None:
             space = PatternSpace(self.patterns, self.classes, self.ancestors, device, self.families)
-            member = self.local_groups[self._classes[0]] + self.starts
-            classes = Classes(self.patterns, self.classes, member, self.n_groups, self.edges, device)
-            return (self.network or self.structure).bind(space), Enumeration(classes, roster)
+            return (self.network or self.structure).bind(space), Enumeration(self.bind_classes(device), roster)
         assert self.network is not None and self.families is not None
         part = self.network.tables(self.families, device)
         return part, Elimination(Layout(self.plan, self.families, self._member, self.n_groups, part.log_mass), roster)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import torch
@@ -42,10 +44,7 @@ class BoundDesign(BoundModel):
             )
         self.groups, self.item_parts = zip(*model.bind_items(device), strict=True)
         self.sizes = [len(groups) for groups in self.groups]
-        roster = Roster(data.marks, self.cohort, self.weights, self.n_cohorts)
-        self.structure, self.marginaliser = model.bind_population(roster, device)
-        if data.groups is not None:
-            self.structure.divide(self.cohorts)
+        self._bind_population()
         self.hold({})
         if len(self.priors) < sum(len(part.priors) for part in self.parts):
             raise DataError("Two parts of the model use the same parameter name. Rename one in its priors().")
@@ -53,13 +52,28 @@ class BoundDesign(BoundModel):
             raise DataError("This model has no parameter for an extension to act on. Use model.unextended.")
         self.extension = Extension(model.extensions, self.priors, self.groups[0].tensor(0))
 
-    def hold(self, learnt: Values) -> None:
+    def _bind_population(self) -> None:
+        roster = Roster(self.data.marks, self.cohort, self.weights, self.n_cohorts)
+        self.structure, self.marginaliser = self.model.bind_population(roster, self.device)
+        if self.data.groups is not None:
+            self.structure.divide(self.cohorts)
+
+    def _population_parts(self, learnt: Values) -> Sequence[BoundPart]:
         borrowed = learnt.get("borrowed")
-        population = self.structure if borrowed is None else Borrowing(self.structure, borrowed)
-        self.parts: list[BoundPart] = [*self.item_parts, population]
+        return [self.structure if borrowed is None else Borrowing(self.structure, borrowed)]
+
+    def _by_population_part(self, population: Tensor) -> list[Tensor]:
+        return [population if self.n_cohorts > 1 else population[:, 0]]
+
+    def hold(self, learnt: Values) -> None:
+        self.parts: list[BoundPart] = [*self.item_parts, *self._population_parts(learnt)]
         for part in self.parts:
             part.hold(learnt)
         self.priors = {name: prior for part in self.parts for name, prior in part.priors.items()}
+
+    def parameters(self) -> Values:
+        """The program as far as the answers."""
+        raise NotImplementedError
 
     def tilt(self, values: Values) -> Tensor | float:
         return sum(part.tilt(values) for part in self.parts)
@@ -96,7 +110,7 @@ class BoundDesign(BoundModel):
 
     def by_part(self, counts: Tables) -> list[Tensor]:
         by_rule = counts.answers.split_with_sizes(self.sizes, -1) if len(self.sizes) > 1 else [counts.answers]
-        return [*by_rule, counts.population if self.n_cohorts > 1 else counts.population[:, 0]]
+        return [*by_rule, *self._by_population_part(counts.population)]
 
     @torch.no_grad()
     def expect(

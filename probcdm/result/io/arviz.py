@@ -13,9 +13,10 @@ from probcdm._version import __version__
 from probcdm.data import Responses
 from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import Estimate
-from probcdm.models.base import BoundModel
+from probcdm.models.base import BoundModel, Model
 from probcdm.program.sites import Values
 from probcdm.result.laplace import Laplace
+from probcdm.result.resampling import REPLICATES
 from probcdm.runtime import isolated
 
 MAX_CELLS = 2**28  # of any one group
@@ -26,6 +27,7 @@ CAUTION = "loo_caution"  # the attribute that says why ArviZ's loo would fail or
 
 
 class Fit(Protocol):
+    model: Model
     data: Responses
     estimate: Estimate
     seed: int | None
@@ -64,11 +66,11 @@ def _draws(fit: Fit, wanted: int | None) -> tuple[Values, Values, int]:
     each = len(fit.data) + sum(value[0].numel() for value in estimate.draws.values())
     usual = fit.n_draws if fit.n_draws > 1 else 400 if estimate.spread else 1000
     n = wanted or max(4, min(usual, DEFAULT_CELLS // each))
+    n = min(n, REPLICATES) if fit.approximation == "bootstrap" else n
     if n * each > MAX_CELLS:
         raise DataError(f"{n:,} draws of this fit are too large to hold. Pass draws={max(MAX_CELLS // each, 1)}.")
-    if (
-        fit.approximation == "Laplace" or estimate.spread
-    ):  # independent draws, laid out as chains for ArviZ's diagnostics
+    # Independent draws are laid out as chains, for ArviZ's diagnostics.
+    if fit.approximation in ("Laplace", "bootstrap") or estimate.spread:
         chains = 4 if n >= 16 else 1
         return _joined(fit.posterior_draws(n // chains * chains)), {}, chains
     every = -(-fit.n_draws // n)
@@ -115,10 +117,9 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
     import xarray as xr
 
     # The observations are the students who count in the likelihood.
-    answered = np.diff(fit.data.marks.indptr)
-    counted = (answered > 0) & (fit.weights > 0)
+    counted = (np.diff(fit.data.marks.indptr) > 0) & (fit.weights > 0)
     data = fit.data if counted.all() else fit.data.take(np.flatnonzero(counted))
-    students, kept = {"student": np.asarray(data.students)}, np.repeat(counted, answered)
+    students, kept = {"student": np.asarray(data.students)}, counted[fit.model.triples(fit.data)[0]]
     attributes = {
         "inference_library": "probcdm",
         "inference_library_version": __version__,
@@ -142,10 +143,10 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
         derived, labels = fit.labelled(draws)
         return group(draws | derived, chains, labels)
 
-    # Answers are a table where most cells are filled, and a log otherwise.
-    student, item, score = data.triples()
-    wide = 4 * data.n_answers >= np.prod(data.shape)
-    layout = students | {"item": np.asarray(data.items)} if wide else {"answer": np.arange(data.n_answers)}
+    # Answers are a table where most cells are filled, once each, and a log otherwise.
+    student, item, score = fit.model.triples(data)
+    wide = not fit.model.temporal and 4 * data.n_answers >= np.prod(data.shape)
+    layout = students | {"item": np.asarray(data.items)} if wide else {"answer": np.arange(len(score))}
 
     def laid_out(right: np.ndarray) -> np.ndarray:
         if not wide:
@@ -174,7 +175,7 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
     observed = xr.Dataset({"answers": (list(layout), laid_out(score))}, layout)
     if not wide:
         who = "answered_by" if predictive else "student"  # totals make "student" a dimension
-        names = {who: data.students[student], "item": data.items[item]}
+        names = dict(fit.model.to_long(data).drop(columns="score").rename(columns={"student": who}).items())
         observed = observed.assign_coords({name: ("answer", np.asarray(x)) for name, x in names.items()})
     if predictive:
         wanted = wanted or min(PREDICTIVE_DRAWS, max(4, DEFAULT_CELLS // observed["answers"].size))

@@ -1,0 +1,1 @@
+"""Models in which students change."""

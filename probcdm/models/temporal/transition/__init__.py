@@ -1,0 +1,1 @@
+"""A test that is sat on two or more occasions."""
