@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["features", "files", "peers", "evidence", "hiercdf", "network", "samplers"]
+NAMES = ["features", "files", "peers", "evidence", "hiercdf", "network", "samplers", "occasions"]
 
 if __name__ == "__main__":
     failed = []

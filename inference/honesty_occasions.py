@@ -104,7 +104,7 @@ def run(shape, first_seed, seed):
         "sure_calls": (sure > 0.99).mean(),
         "sure_and_wrong": (wrong & (sure > 0.99)).mean(),
         "drift_found": flagged.iloc[0] if shape.drift else np.nan,
-        "false_drift": flagged.iloc[bool(shape.drift) :].any(),
+        "false_drift": flagged.iloc[int(shape.drift != 0) :].any(),
         "converged": fit.converged,
         "seconds": seconds,
     }

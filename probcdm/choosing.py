@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from probcdm.data import read_hierarchy, read_qmatrix, read_responses
+from probcdm.data import Hierarchy, QMatrix, Responses, read_hierarchy, read_qmatrix, read_responses
 from probcdm.data.labels import listed
 from probcdm.marginal.elimination.plan import Plan, TooDense
 from probcdm.marginal.families import Families
 from probcdm.marginal.patterns import admissible, ancestry
-from probcdm.models import LCDM, HierCDF, Model, Network
+from probcdm.models import LCDM, HierCDF, Model, Network, Transition
 from probcdm.models.lcdm.design import MAX_CELLS
 from probcdm.models.lcdm.items.groups import MAX_GROUPS
 from probcdm.models.lcdm.problem import MAX_SHARES
@@ -31,12 +31,28 @@ def default_model(q: Any, data: Any, hierarchy: Any = None) -> Model:
 
     Returns
     -------
-    LCDM or HierCDF
-        A saturated LCDM with hard prerequisites for up to 4,096 patterns; else a network, whose prerequisites are
+    LCDM, Transition or HierCDF
+        Transition, if the answers are from two or more named occasions and were read without ``repeats=``. Else
+        a saturated LCDM with hard prerequisites for up to 4,096 patterns; else a network, whose prerequisites are
         soft; else, if that is too tangled, HierCDF.
     """
     q, hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
-    data, (n_items, n_attributes) = read_responses(data).aligned(q.items), q.shape
+    data = read_responses(data).aligned(q.items)
+    if not several_occasions(data):
+        return static_model(q, data, hierarchy)
+    chosen = Transition(q, hierarchy=hierarchy)
+    chosen.reason = "This model was chosen because the answers are from several occasions, and students may change."
+    return chosen
+
+
+def several_occasions(data: Responses) -> bool:
+    """Whether occasions were named, and nothing says to take them as one."""
+    return data.occasions is not None and len(data.occasions) > 1 and data.repeats is None
+
+
+def static_model(q: QMatrix, data: Responses, hierarchy: Hierarchy) -> Model:
+    """The default among the models in which nobody changes."""
+    n_items, n_attributes = q.shape
     edges, n_groups = hierarchy.indices(q.attributes), 1 if data.groups is None else data.groups.nunique()
     ancestors, model = ancestry(n_attributes, edges), None
     patterns = admissible(ancestors, min(MOST_PATTERNS, MAX_CELLS // n_items, MAX_SHARES // n_groups))

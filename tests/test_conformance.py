@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
 STUDENTS = 240
 EDGES = [("s0", "s1"), ("s0", "s2"), ("s1", "s2")]
 ROUGH = EM(tolerance=0.1)
+SHORT = Gibbs(draws=20, warmup=10, sweeps=20, max_sweeps=20)
 
 
 def qmatrix(n_attributes=3, repeats=3):
@@ -80,6 +81,13 @@ def sparse_log():
     return pc.fit(pc.LCDM(q), log.groupby("student").sample(3, random_state=0), ROUGH)
 
 
+def sittings(q, occasions=(1, 2, 3)):
+    """The same answers at each occasion, but given by other students; a third miss the last."""
+    table = answers_to(q).rename_axis("student")
+    each = [table.set_axis(np.roll(table.index, t)).rename_axis("student").assign(time=t) for t in occasions]
+    return pc.read_responses(pd.concat(each).iloc[: -STUDENTS // 3].reset_index(), occasion="time")
+
+
 ANCHORS = pd.DataFrame({"item": "i0", "term": ["0", "1"], "estimate": [0.15, 0.85]})
 HALVES = np.arange(STUDENTS) % 2
 MERGED = pd.DataFrame([[1, 0, 0]] * 3 + [[1, 1, 0]] * 4 + [[0, 0, 1]] * 3, Q.index, Q.columns)
@@ -87,7 +95,7 @@ FITS = {
     "groups and weights": lambda: fitted(pc.LCDM(Q), groups=HALVES, weights=1 + np.arange(STUDENTS) % 3),
     "merged classes": lambda: fitted(pc.LCDM(MERGED, "dina")),
     "hierarchy": lambda: fitted(pc.LCDM(Q, hierarchy=EDGES)),
-    "many draws": lambda: fitted(pc.LCDM(Q), Gibbs(draws=20, warmup=10, sweeps=20, max_sweeps=20)),
+    "many draws": lambda: fitted(pc.LCDM(Q), SHORT),
     "anchors": lambda: fitted(pc.LCDM(Q, anchors=ANCHORS)),
     "custom rule": lambda: fitted(pc.LCDM(Q, Proportional())),
     "extended": lambda: fitted(pc.LCDM(Q).extended(extension), QuasiNewton()),
@@ -104,6 +112,8 @@ FITS = {
     "one student": lambda: pc.fit(known(), pd.DataFrame(1, [0], Q.index)),
     "no answers": lambda: pc.fit(known(), pd.DataFrame(np.nan, range(3), Q.index)),
     "no data": lambda: pc.fit(known()),
+    "transition": lambda: pc.fit(pc.Transition(Q, hierarchy=EDGES), sittings(Q), SHORT, groups=HALVES),
+    "transition by likelihood": lambda: pc.fit(pc.Transition(Q, "dina"), sittings(Q, (1, 2)), ROUGH, prior=False),
     "pooled HierCDF": lambda: fitted(pc.HierCDF(Q, EDGES, pooling=True), SVI(max_rounds=2)),
     "HierCDF": lambda: fitted(pc.HierCDF(Q, EDGES, pooling=False), MAP(max_steps=2)),
     "IRT": lambda: fitted(pc.Baseline(Q), SVI(max_rounds=2)),
@@ -133,6 +143,8 @@ REFUSED = {
     "one student": OF_ESTIMATES + OF_PAIRS,
     "no answers": OF_ESTIMATES + OF_ANSWERS + "predict() report()",
     "no data": OF_ESTIMATES + OF_ANSWERS,
+    "transition": OF_PATTERNS + "diagnosis_scores",
+    "transition by likelihood": OF_PATTERNS + "diagnosis_scores group_differences",
     "pooled HierCDF": OF_PATTERNS,
     "HierCDF": OF_PATTERNS + "mastery_interval mastery_sd log_likelihoods",
     "IRT": OF_PATTERNS + OF_READINESS + OF_MASTERY,
@@ -155,7 +167,7 @@ OPTIONS = ("new", "test", "predictive")  # each is tried in a further call
 
 def fuller(fit):
     """A fit that contains this one, with the same network if it has one: its first item needs two attributes."""
-    if not fit.classifies or not fit.model.listable or not fit.data.n_answers:
+    if not isinstance(fit.model, pc.LCDM) or not fit.model.listable or not fit.data.n_answers:
         return fit
     model, q = fit.model, fit.model.qmatrix.to_frame()
     q.iloc[0, 1] = 1
@@ -166,7 +178,7 @@ def fuller(fit):
 def arguments(fit, folder):
     """What makes each argument, by its name."""
     q = fit.model.qmatrix.to_frame()
-    others = pc.read_responses(answers_to(q))
+    others = sittings(q, (1, 2)) if isinstance(fit.model, pc.Transition) else pc.read_responses(answers_to(q))
     own = fit.data if fit.data.n_answers else others
     new, test = others.take(np.arange(30)), own.take(np.arange(min(30, len(own))))
     plain = {"fit": fit, "restricted": fit, "fits": [fit], "model": fit.model, "q": q, "data": others, "new": new}
@@ -176,7 +188,7 @@ def arguments(fit, folder):
         "pairs": test,
         "student": 0,
         "purpose": "this",
-        "outcomes": new.triples()[2],
+        "outcomes": fit.model.triples(new)[2],
     }
     plain |= {"path": folder / "file", "predictive": True, "draws": fit.estimate.draws, "problem": fit.problem}
     return {name: partial(plain.get, name) for name in plain} | {
@@ -194,7 +206,7 @@ def calls(fit, folder):
         "cross_validate": {"engine": QuasiNewton(max_steps=2) if fit.classifies else MAP(max_steps=2)},
         "dif": {"groups": HALVES[: len(fit.data)]},
         "prediction_scores": {"baselines": False},  # cross_validate fits them
-        "item_parameters": {"bootstrap": 0} if fit.classifies else {},
+        "item_parameters": {"bootstrap": 0} if isinstance(fit.model, pc.LCDM) else {},
         "learn_hierarchy": {"data": answers_to(Q).iloc[:, [0, 3]], "q": Q.iloc[[0, 3], :1]},  # it takes no fit
     }
 
@@ -217,7 +229,7 @@ def calls(fit, folder):
         yield f"{name}()", partial(call, function, needed, settings)
         for option in (k for k in OPTIONS if k in taken and k not in needed and not isinstance(taken[k], float)):
             yield f"{name}({option})", partial(call, function, [*needed, option], settings)
-    if fit.classifies:
+    if isinstance(fit.model, pc.LCDM):
         yield "item_parameters(bootstrap)", partial(fit.item_parameters, bootstrap=2, jobs=1)
     yield "simulate", lambda: pc.simulate(fit, 20).responses.to_frame()
 
@@ -251,7 +263,7 @@ def test_every_call_works_or_is_refused(case, tmp_path):
             if columns := {column for column, x in found if not np.isfinite(x).all()}:
                 undefined.setdefault(name.partition("(")[0], set()).update(columns)
         pyplot.close("all")
-    expected = REFUSED.get(case, "").split()
+    expected = REFUSED.get(case, "").split() + ["item_drift"] * (not isinstance(fit.model, pc.Transition))
     assert set(expected) <= {*every, *(name.partition("(")[0] for name in every)}
     expected = {name for name in every if name in expected or name.partition("(")[0] in expected}
     if not len(fit.data):  # it scores only the students that it is given

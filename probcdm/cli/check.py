@@ -15,9 +15,9 @@ from probcdm.data.labels import listed
 from probcdm.marginal.patterns import MAX_PATTERNS
 
 
-def _gaps(data: Responses) -> list[str]:
-    answers = np.bincount(data.marks.indices, minlength=len(data.items))
-    alike = (answers > 1) & (np.abs(data.marks.sum(axis=0, dtype=np.int64)) == answers)
+def _gaps(data: Responses, model: Any) -> list[str]:
+    answers, right = (own.sum(axis=0, dtype=np.int64) for own in model.tallies(data))
+    alike = (answers > 1) & ((right == 0) | (right == answers))
     found = {
         "Students with no answers": data.students[np.diff(data.marks.indptr) == 0],
         "Items that nobody answered": data.items[answers == 0],
@@ -35,15 +35,17 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     if data is not None:
         data = data.aligned(q.items)
         data.require_scored()
-        summary |= {"students": len(data), "answers": data.n_answers, "carried": list(data.carried)}
-        lines += shown.responses(data)
-        notes += _gaps(data)
     model = inputs.model(args, q, hierarchy, data)
     if data is not None:
-        model.admit(data)
+        admitted = model.admit(data)
+        if model.temporal:
+            model.bind(admitted)  # its limits depend on the answers
+        summary |= {"students": len(data), "answers": model.n_answers(admitted), "carried": list(data.carried)}
+        lines += shown.responses(admitted, model)
+        notes += _gaps(admitted, model)
     summary["model"] = repr(model)
     lines += [f"Model       {model!r}", *[f"{'':<12}{model.reason}"] * bool(model.reason)]
-    if isinstance(model, pc.LCDM):
+    if isinstance(model, pc.LCDM | pc.Transition):
         soft = model.network is not None
         findings = pc.evaluation.check_qmatrix(q, hierarchy=None if soft else hierarchy, rule=model.rules)
         if soft and 2 ** q.shape[1] > MAX_PATTERNS:  # the last finding on size advises a network, which this is

@@ -18,6 +18,7 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     q, hierarchy = inputs.design(args, answers)
     data = answers.aligned(q.items)
     model = inputs.model(args, q, hierarchy, data)
+    folder.add(results.further(model, data), results.FURTHER)
     progress = False if args.quiet else None
     fit = pc.fit(model, data, args.engine, not args.no_prior, args.seed, args.device, progress=progress)
     order, told = shown.profile_order(fit)
@@ -25,5 +26,7 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         summary = results.write(args, fit, None, drafts) | order
         summary["read"] = shown.readings(responses=answers, qmatrix=q, hierarchy=hierarchy)
         results.write_summary(summary, drafts)
-    read = shown.qmatrix(q, brief=True) + shown.hierarchy(hierarchy, brief=True) + shown.responses(data, brief=True)
+    read = (
+        shown.qmatrix(q, brief=True) + shown.hierarchy(hierarchy, brief=True) + shown.responses(data, model, brief=True)
+    )
     return summary, "\n".join([*read, "", str(fit.summary()), "", *told, results.closing(summary)])

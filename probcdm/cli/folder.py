@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from probcdm.errors import DataError
@@ -21,6 +22,16 @@ class Folder:
         self._stale = [self.path / "report.html"] if args.no_report else []  # it describes the earlier results
         self._inputs = [value for name, value in vars(args).items() if isinstance(value, Path) and name != "out"]
         self._guarded = [] if args.overwrite else [name for name in names if name not in replaceable]
+        self._check()
+
+    def add(self, names: list[str], possible: list[str]) -> None:
+        """Further files, before the summary. The other ``possible`` ones go, if they are among the earlier results."""
+        self.names[-1:-1] = names
+        self._guarded += names if self._guarded else []
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            earlier = json.loads((self.path / "summary.json").read_bytes())["files"]
+            stale = (self.path / name for name in possible if name in earlier and name not in names)
+            self._stale += [path for path in stale if not any(map(path.samefile, self._inputs))]
         self._check()
 
     def _check(self) -> None:

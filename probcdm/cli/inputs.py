@@ -70,13 +70,18 @@ def _anchors(args: Namespace, q: QMatrix) -> pd.DataFrame | None:
 
 
 def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy, data: Responses | None) -> Any:
+    from probcdm.choosing import several_occasions, static_model
+
+    data = data or Responses.from_marks(pd.Index([0]), q.items, np.ones((1, len(q.items))))
+    static = _given(args, "repeats", "engine", "structure") or getattr(args, "no_prior", False)
     if not _given(args, "model", "rule", "item_rule", "structure", "no_monotone", "anchors"):
-        one_student = Responses.from_marks(pd.Index([0]), q.items, np.ones((1, len(q.items))))
-        return pc.default_model(q, data or one_student, hierarchy)
+        return (static_model if static else pc.default_model)(q, data, hierarchy)
     if args.model == "hiercdf":
         return pc.HierCDF(q, hierarchy, pooling=not args.no_pooling, **_given(args, "interaction", "penalty"))
     options: dict[str, Any] = _given(args, "structure") | {
         "monotone": not args.no_monotone,
         "anchors": _anchors(args, q),
     }
-    return pc.LCDM(q, rules(args, q), hierarchy=None if args.hierarchy is None else hierarchy, **options)
+    changing = args.model == "transition" or (args.model is None and not static and several_occasions(data))
+    kind = pc.Transition if changing else pc.LCDM
+    return kind(q, rules(args, q), hierarchy=None if args.hierarchy is None else hierarchy, **options)

@@ -10,9 +10,10 @@ from typing import Any
 from probcdm._version import __version__
 from probcdm.files import expanded
 
-# The options that only one model takes.
+# The options that only some models take.
 MODEL_OPTIONS = {
     "lcdm": ["rule", "item_rule", "structure", "no_monotone", "anchors", "weights", "groups"],
+    "transition": ["rule", "item_rule", "no_monotone", "anchors", "weights", "groups"],
     "hiercdf": ["interaction", "no_pooling", "penalty"],
 }
 
@@ -107,12 +108,17 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--model",
         choices=list(MODEL_OPTIONS),
         type=str.lower,
-        help="lcdm: mastered or not; hiercdf: degrees of mastery. With no model options, the data's shape decides",
+        help="lcdm: mastered or not; transition: the same, at each --occasion; hiercdf: degrees of mastery. With no "
+        "model options, the data's shape decides",
     )
-    add = parser.add_argument_group("with --model lcdm").add_argument
+    add = parser.add_argument_group("with --model lcdm or transition").add_argument
     add("--rule", metavar="NAME", help="lcdm (default), dina, dino, acdm, crum or rrum")
     add("--item-rule", metavar="ITEM=RULE", type=_item_rule, nargs="+", action="extend", help="rules of single items")
-    add("--structure", metavar="NAME", help="saturated (default), independent, loglinear, higher-order or network")
+    add(
+        "--structure",
+        metavar="NAME",
+        help="lcdm only: saturated (default), independent, loglinear, higher-order, network",
+    )
     add("--no-monotone", action="store_true", default=None, help="let mastery lower the chance of a right answer")
     add("--anchors", metavar="FILE", type=expanded, help="rows of an earlier items.csv, whose items keep those values")
     add("--weights", metavar="COLUMN", help="sampling weights")
@@ -206,8 +212,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if getattr(args, "key", None) and expanded(args.key).is_file():
         args.key = expanded(args.key)  # as an input, it is kept from being replaced
-    for model, names in MODEL_OPTIONS.items():
+    for model, names in MODEL_OPTIONS.items() if hasattr(args, "model") else ():
         for name in names:
-            if (getattr(args, "model", model) or "lcdm") != model and getattr(args, name) is not None:
+            if name not in MODEL_OPTIONS[args.model or "lcdm"] and getattr(args, name) is not None:
                 parser.exit(2, f"probcdm {args.command}: error: --{name.replace('_', '-')} needs --model {model}\n")
     return args

@@ -8,10 +8,30 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from probcdm._version import __version__
 from probcdm.data import Responses
+from probcdm.models import Model, Transition
 from probcdm.reporting.csv_files import write_csv, write_mastery
 from probcdm.reporting.diagnosis import Diagnosis
+
+FURTHER = ["occasions.csv", "growth.csv", "transitions.csv", "groups.csv"]  # of a Transition
+
+
+def further(model: Model, fitted: Responses | None) -> list[str]:
+    """The further files of a model, when it is fitted to these answers or else when it scores others."""
+    if not isinstance(model, Transition):
+        return []
+    return FURTHER[: 1 if fitted is None else 3 if fitted.groups is None or fitted.groups.nunique() < 2 else 4]
+
+
+def _write_further(fit: Any, data: Responses, drafts: dict[str, Path]) -> None:
+    mastery = pd.concat({label: fit.mastery(data, occasion=label) for label in fit.occasions}, names=["occasion"])
+    write_csv(mastery.round(4), drafts["occasions.csv"])
+    for name, table in zip(FURTHER[1:], (fit.growth, fit.transitions, fit.group_differences), strict=True):
+        if name in drafts:
+            write_csv(table(), drafts[name])
 
 
 def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Path]) -> dict[str, Any]:
@@ -22,6 +42,8 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
     if "fit.nc" in drafts:
         write_csv(fit.item_parameters(), drafts["items.csv"])
         fit.save(drafts["fit.nc"])
+    if "occasions.csv" in drafts:
+        _write_further(fit, diagnosis.data, drafts)
     if "report.html" in drafts:
         from probcdm.reporting.page import render
 
@@ -32,7 +54,7 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         "version": __version__,
         **facts,
         "students": len(diagnosis.data),
-        "answers": diagnosis.data.n_answers,
+        "answers": fit.model.n_answers(diagnosis.data),
         "items": fit.model.qmatrix.shape[0],
         "attributes": fit.model.qmatrix.shape[1],
         "fitted_students": len(fit.data),

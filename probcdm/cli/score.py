@@ -18,12 +18,13 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     answers = inputs.responses(args)
     fit = pc.load(args.fit / "fit.nc" if args.fit.is_dir() else args.fit, args.device)
     data = fit.responses(answers)
+    folder.add(results.further(fit.model, None), results.FURTHER[:1])
     order, told = shown.profile_order(fit)
     with folder.drafts() as drafts:
         summary = results.write(args, fit, data, drafts) | order | {"read": shown.readings(responses=answers)}
         results.write_summary(summary, drafts)
     lines = [
-        *shown.responses(data, brief=True),
+        *shown.responses(data, fit.model, brief=True),
         f"Scored {counted(len(data), 'student')} with {fit.model!r}.",
         *(f"Note: {note}" for note in summary["notes"]),
     ]

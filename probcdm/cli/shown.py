@@ -18,9 +18,10 @@ def _block(title: str, size: str, read: Any, details: list[str], brief: bool) ->
     return [f"{title:<12}{size}", *(f"{'':<12}{line}" for line in lines)]
 
 
-def responses(data: Responses, brief: bool = False) -> list[str]:
-    right = np.count_nonzero(data.marks.data > 0) / max(data.n_answers, 1)
-    size = f"{counted(len(data), 'student')}, {counted(data.n_answers, 'answer')}, {right:.0%} right"
+def responses(data: Responses, model: Any, brief: bool = False) -> list[str]:
+    answers, right = (int(own.data.sum(dtype=np.int64)) for own in model.tallies(data))
+    size = f"{counted(len(data), 'student')}, {counted(answers, 'answer')}, {right / max(answers, 1):.0%} right"
+    size += "" if data.occasions is None else f"; occasions {listed(data.occasions, 8)}"
     first = data.take(np.arange(len(data))[:FIRST])
     items = np.unique(first.marks.indices)[:8]
     scores = first.to_frame().iloc[:, items].rename_axis(None).to_string(na_rep=".", float_format="{:.0f}".format)

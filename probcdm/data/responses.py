@@ -131,7 +131,7 @@ class Responses:
         if self.repeats is not None or self.attempts is None:
             return self
         if self.many_repeats:
-            remedy = "Fit pc.Transition, which follows students from one occasion to the next"
+            remedy = "Fit pc.Transition (--model transition), which follows students from one occasion to the next"
             if self.occasions is None:
                 remedy = (
                     "Fit pc.Tracing, which follows students as they learn; for a test that was sat several times, name "

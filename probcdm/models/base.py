@@ -108,8 +108,12 @@ class Model:
         """Aligned answers as this model takes them, to fit or to score; or a DataError that says why it cannot."""
         return data.over_time() if self.temporal else data.at_one_time()
 
+    def n_answers(self, data: Responses) -> int:
+        """How many answers it reads: every attempt, if it is temporal."""
+        return data.n_answers + data.n_repeats * self.temporal
+
     def triples(self, data: Responses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The student, item and 0/1 score of each answer that it reads: every attempt, if it is temporal."""
+        """The student, item and 0/1 score of each answer that it reads."""
         if not self.temporal:
             return data.triples()
         log = data.log()

@@ -34,8 +34,8 @@ class Diagnosis:
         self.mastery = fit.mastery(self.data)
         uncertain = self.degrees and (fit.n_draws > 1 or fit.estimate.spread)
         self.sd: np.ndarray | None = fit.mastery_sd(self.data).to_numpy() if uncertain else None
-        self.answers = np.diff(self.data.marks.indptr)
-        self.right = (self.data.marks.sum(axis=1, dtype=np.int32) + self.answers) // 2
+        self.tallies = fit.model.tallies(self.data)
+        self.answers, self.right = (own.sum(axis=1, dtype=np.int32) for own in self.tallies)
 
     @cached_property
     def percent(self) -> np.ndarray:
@@ -57,11 +57,11 @@ class Diagnosis:
     def evidence(self) -> tuple[np.ndarray, np.ndarray]:
         """(students, attributes): how many answers need the attribute, and how many of those were right."""
         needs = sparse.csr_array(self.q.matrix, dtype=np.int32)
-        kind = np.min_scalar_type(self.q.matrix.sum(axis=0).max())
+        most = min(self.answers.max(), int(self.tallies[0].data.max(initial=0)) * self.q.matrix.sum(axis=0).max())
+        kind = np.min_scalar_type(most)
         asked, right = np.empty((2, *self.mastery.shape), dtype=kind)
         for run in self._runs():
-            marks = self.data.marks[run]
-            asked[run], right[run] = (abs(marks) @ needs).toarray(), ((marks > 0) @ needs).toarray()
+            asked[run], right[run] = ((own[run] @ needs).toarray() for own in self.tallies)
         return asked, right
 
     @cached_property

@@ -21,11 +21,11 @@ def hidden_answers(fit: Any) -> tuple[np.ndarray, np.ndarray]:
     """A fifth of some students' answers, and the chances that the fit gives them from the rest."""
     fit.require_answers("a check of calibration")
     data = fit.data
-    most = min(ANSWERS * len(data) // data.n_answers, CELLS // fit.model.qmatrix.shape[1])
+    most = min(ANSWERS * len(data) // fit.model.n_answers(data), CELLS // fit.model.qmatrix.shape[1])
     shown, hidden = evaluation.split_answers(data.take(spread_over(len(data), max(most, 20))), HIDDEN)
     if not hidden.n_answers or not shown.n_answers:
         raise DataError("There are too few answers to hide some of them. Pass held-out answers as test=.")
-    return hidden.triples()[2], fit.predict(hidden, shown).to_numpy()
+    return fit.model.triples(hidden)[2], fit.predict(hidden, shown).to_numpy()
 
 
 def draw_calibration(ax: Any, table: pd.DataFrame) -> Any:
@@ -60,7 +60,7 @@ def plot_calibration(fit: Any, test: Any = None, *, bins: int = 10, ax: Any = No
         outcomes, chances = hidden_answers(fit)
     else:
         held = fit.responses(test)
-        outcomes, chances = held.triples()[2], fit.predict(held).to_numpy()
+        outcomes, chances = fit.model.triples(held)[2], fit.predict(held).to_numpy()
     return draw_calibration(axes(ax, 4.6, 4.4), evaluation.calibration(outcomes, chances, bins))
 
 

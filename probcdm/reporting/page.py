@@ -91,6 +91,7 @@ def render(diagnosis: Diagnosis, title: str | None = None) -> str:
         fitted=None if d.data is fit.data else len(fit.data),
         attributes=attributes,
         hierarchy=_hierarchy(d),
+        growth=review.growth,
         items=review.items(),
         checks=checks,
         levels=[check.level for check in checks],

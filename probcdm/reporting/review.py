@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from probcdm import evaluation
-from probcdm.data import Responses
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import spread_over
 from probcdm.reporting.fit_plots import hidden_answers
+from probcdm.result.transition_fit import CONFOUNDED, UNMEASURED, TransitionFit
 
 ENOUGH = 200  # students, for tests of misfit
 MAX_WORK = 4e7  # students times patterns times items of those tests; beyond it they use a sample
@@ -32,13 +32,14 @@ class Check:
     answer: str
 
 
-def rest_correlation(data: Responses) -> tuple[np.ndarray, np.ndarray]:
+def rest_correlation(
+    student: np.ndarray, item: np.ndarray, score: np.ndarray, n_items: int
+) -> tuple[np.ndarray, np.ndarray]:
     """For each item, the correlation of its score with how the student did on the others; and how many students.
 
     Each score is first centred on its item's mean, so that choosing easy items is not taken for ability.
     """
-    student, item, score = data.triples()
-    n_items, others = len(data.items), np.diff(data.marks.indptr)[student] - 1
+    others = np.bincount(student)[student] - 1
     gap = score - (np.bincount(item, score, n_items) / np.bincount(item, minlength=n_items).clip(1))[item]
     rest = (np.bincount(student, gap)[student] - gap) / others.clip(1)
     item, x, y = item[others > 0], gap[others > 0], rest[others > 0]
@@ -52,14 +53,14 @@ class Review:
 
     def __init__(self, fit: Any) -> None:
         self.fit, self.data, self.q = fit, fit.data, fit.model.qmatrix
-        self.answers = np.bincount(self.data.marks.indices, minlength=self.q.shape[0])
+        self.answers, self.right = (own.sum(axis=0, dtype=np.int64) for own in fit.model.tallies(self.data))
         self.students = np.count_nonzero(np.diff(self.data.marks.indptr))
 
     @cached_property
     def sample(self) -> Any:
         """The fit on as many students as the tests can afford, or None."""
         fit, data = self.fit, self.data
-        if not (fit.classifies and fit.model.listable):
+        if fit.model.temporal or not (fit.classifies and fit.model.listable):
             return None
         patterns = len(fit.model.patterns)
         most = int(MAX_WORK / (max(patterns, 16) * self.q.shape[0]))
@@ -94,8 +95,8 @@ class Review:
     def items(self) -> list[dict[str, Any]]:
         """The items to review, gravest first, each with its reasons."""
         data, n = self.data, self.answers
-        right = (data.marks.sum(axis=0, dtype=np.int64) + n) / 2 / n.clip(1)
-        r, pairs = rest_correlation(data.take(spread_over(len(data), MAX_ANSWERS * len(data) // data.n_answers)))
+        right, some = self.right / n.clip(1), data.take(spread_over(len(data), MAX_ANSWERS * len(data) // n.sum()))
+        r, pairs = rest_correlation(*self.fit.model.triples(some), len(n))
         reasons: dict[int, list[str]] = {}
 
         def add(flags: Any, reason: Any) -> None:
@@ -107,6 +108,8 @@ class Review:
         misfit = self._statistic("item_fit", self.sample) if self.students >= ENOUGH else None
         if misfit is not None:
             add(misfit["flagged"], "Its answers depart from the model. It may need other attributes than those listed.")
+        if (drift := self._statistic("item_drift", self.fit)) is not None:
+            add(drift["flagged"], "It was easier at one occasion than at another, which can pass for growth.")
         alike = (n >= 5) & np.isin(right, (0, 1))
         add(alike & (right == 0), "Nobody got it right. Check its answer key and its wording.")
         gaps = self._statistic("discrimination", self.fit)
@@ -133,7 +136,7 @@ class Review:
 
     def checks(self) -> list[Check]:
         found = [self._converged(), self._size(), self._coverage(), self._calls(), self._misfit(), self._prediction()]
-        return [check for check in found if check]
+        return [check for check in (*found, self._linked()) if check]
 
     def _converged(self) -> Check:
         question = "Did the calculation finish?"
@@ -181,7 +184,7 @@ class Review:
 
     def _misfit(self) -> Check | None:
         question = "Does the model describe these answers?"
-        if self.fit.graded:
+        if self.fit.graded or self.fit.model.temporal:
             return None
         if self.students < ENOUGH:
             return Check(question, "info", f"Not tested: that takes about {ENOUGH} students.")
@@ -195,6 +198,22 @@ class Review:
         level = "problem" if whole.rmsea >= 0.08 else "caution"
         answer = f"Some items go together in ways that it does not expect ({figures}). Check what each item needs."
         return Check(question, level, ("No. " if level == "problem" else "Only roughly. ") + answer)
+
+    @cached_property
+    def growth(self) -> pd.DataFrame | None:
+        """From the first occasion to the last, by attribute."""
+        if not isinstance(self.fit, TransitionFit):
+            return None
+        return self.fit.growth(self.fit.occasions[0]).droplevel(["start", "end"])
+
+    def _linked(self) -> Check | None:
+        question = "Can the first and the last occasion be compared?"
+        if self.growth is None:
+            return None
+        if not len(unlinked := self.growth.index[self.growth["note"].isin([CONFOUNDED, UNMEASURED])]):
+            return Check(question, "good", "Yes. For each attribute, common items link them.")
+        answer = f"Not on {listed(unlinked, 8)}. No common item links them, so an easier test would pass for learning."
+        return Check(question, "caution", answer)
 
     def _prediction(self) -> Check | None:
         if self.hidden is None:

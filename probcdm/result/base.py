@@ -310,7 +310,7 @@ class Fit:
         return {
             "model": repr(self.model),
             "students": len(self.data),
-            "answers": self.data.n_answers + self.data.n_repeats * self.model.temporal,
+            "answers": self.model.n_answers(self.data),
             "engine": self.estimate.method,
             "prior": self.prior,
             "draws": self.n_draws,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -38,11 +38,12 @@ def _table(observed: np.ndarray, replicates: np.ndarray, index: pd.Index) -> pd.
 def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveCheck:
     """Compare the answers with answers replicated from the posterior, with the same ones missing.
 
-    An LCDM's point estimate is replicated from its Laplace approximation. Weights are not used.
+    An LCDM's point estimate is replicated from its Laplace approximation. Weights are not used. Under a
+    temporal model, totals count every attempt, and pairs the first at each item.
     """
     COUNT.require("draws", draws)
     fit.require_answers("predictive_check")
-    marks, items = fit.data.marks, fit.data.items
+    data, marks, items = fit.data, fit.data.marks, fit.data.items
     dense = marks.nnz > 0.1 * np.prod(marks.shape)
 
     def ones(where: np.ndarray) -> np.ndarray:
@@ -56,14 +57,18 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
     def at(table: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return table[rows, columns] if len(rows) else np.zeros(0)  # SciPy would give a sparse array of nothing
 
-    together, most = at(both, a, b), np.diff(marks.indptr).max()
+    student, _, score = fit.model.triples(data)
+    together, most = at(both, a, b), np.bincount(student).max()
 
     def statistics(right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        totals = np.bincount(np.bincount(student, right, len(data)).astype(int), minlength=most + 1)
+        if fit.model.temporal:
+            right = data.with_log(replace(data.log(), right=right)).marks.data > 0
         scores = ones(right)
         agree, one = at(scores.T @ scores, a, b), scores.T @ seen
         first, second = at(one, a, b) - agree, at(one, b, a) - agree
         cells = np.log(np.array([agree, together - agree - first - second, first, second], dtype=float) + 0.5)
-        return np.bincount(scores.sum(axis=1).astype(int), minlength=most + 1), np.array([1, 1, -1, -1]) @ cells
+        return totals, np.array([1, 1, -1, -1]) @ cells
 
     replicates = []
     with isolated(seed, fit.device), torch.no_grad(), progress_bar("Replicates", draws) as bar:
@@ -71,7 +76,7 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
             replicates.append(statistics(fit.problem.simulate(values)[0]))
             bar.update()
     totals, odds = map(np.array, zip(*replicates, strict=True))
-    observed = statistics(marks.data > 0)
+    observed = statistics(score > 0)
     return PredictiveCheck(
         _table(observed[0], totals, pd.RangeIndex(most + 1, name="total")),
         _table(observed[1], odds, pd.MultiIndex.from_arrays([items[a], items[b]], names=["item", "other"])),

@@ -20,17 +20,17 @@ from probcdm.evaluation.scores.prediction import SCORES, log_loss
 from probcdm.evaluation.scores.splits import answer_places
 from probcdm.models import Baseline, Model
 from probcdm.parallel import each
-from probcdm.result import Fit, LCDMFit
+from probcdm.result import Fit, LCDMFit, TransitionFit
 from probcdm.result.io.arviz import CAUTION
 
 MAX_LOO_STUDENTS = 10_000  # of a fit whose draws have yet to be made
 MAX_UNSTABLE = 0.05  # the share of students whose Pareto k may exceed 0.7
 
 
-def _shares_right(data: Responses, needs: np.ndarray | None = None) -> np.ndarray:
+def _shares_right(fit: Fit, needs: np.ndarray | None = None) -> np.ndarray:
     """Of each item, or each attribute of ``needs``. One with no answers gets the overall share."""
-    _, item, score = data.triples()
-    right, seen = (np.bincount(item, weight, len(data.items)) for weight in (score, None))
+    _, item, score = fit.model.triples(fit.data)
+    right, seen = (np.bincount(item, weight, len(fit.data.items)) for weight in (score, None))
     if needs is not None:
         right, seen = right @ needs, seen @ needs
     return np.where(seen > 0, right / np.maximum(seen, 1), score.mean())
@@ -54,7 +54,7 @@ def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool =
         Columns auc, accuracy, f1, rmse, log_loss and calibration_error.
     """
     held = fit.responses(test)
-    pairs = held.to_long()
+    pairs = fit.model.to_long(held)
     new = None if new is None else fit.responses(new)
     if new is None and (positions(held.students, fit.data.students) < 0).all():
         raise DataError(
@@ -64,8 +64,8 @@ def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool =
     predictions = {"model": fit.predict(pairs, new)}
     if baselines:
         fit.require_answers("baselines, which baselines=False leaves out")
-        plain = Responses(fit.data.students, fit.data.items, fit.data.marks)
-        predictions["item means"] = _shares_right(plain)[held.marks.indices]
+        plain, new = (own and Responses(own.students, own.items, own.marks) for own in (fit.data, new))
+        predictions["item means"] = _shares_right(fit)[fit.model.triples(held)[1]]
         predictions["2PL"] = fitting.fit(Baseline(fit.model.qmatrix), plain, device=fit.device).predict(pairs, new)
     rows = {row: {name: score(pairs["score"], p) for name, score in SCORES.items()} for row, p in predictions.items()}
     return pd.DataFrame.from_dict(rows, orient="index")
@@ -78,11 +78,13 @@ def diagnosis_scores(fit: Fit, test: Any, hierarchy: Any = None, *, top: int = 1
     that of chance. ``hierarchy`` is by default the model's; without edges, only DOA is given.
     """
     fit.require_answers("diagnosis_scores")
+    if fit.model.temporal:
+        raise DataError("diagnosis_scores takes mastery to be constant. Judge this fit by prediction_scores.")
     q, mastery = fit.model.qmatrix, fit.mastery()
     hierarchy = fit.model.hierarchy if hierarchy is None else read_hierarchy(hierarchy)
     table = pd.DataFrame({"doa": [doa(mastery, fit.responses(test), q, top), 0.5]}, ["model", "student-blind"])
     if hierarchy.edges:
-        blind = pd.DataFrame([_shares_right(fit.data, q.matrix)], columns=q.attributes)
+        blind = pd.DataFrame([_shares_right(fit, q.matrix)], columns=q.attributes)
         for score in (spearman, passing_ratio):
             table[score.__name__] = [score(mastery, hierarchy), score(blind, hierarchy)]
     return table
@@ -153,23 +155,25 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], test: Any = None) -> pd.Dat
     Returns
     -------
     pandas.DataFrame
-        For an LCDM, the maximum log-likelihood, parameters, aic and bic. For every fit, the held-out log_loss, and
-        elpd_loo (higher is better) with its se, from leaving out one student at a time. Where elpd_loo is
-        missing or in doubt, the column note says why.
+        For an LCDM, and a Transition without the prior: the maximum log-likelihood, parameters, aic and bic.
+        For every fit, the held-out log_loss, and elpd_loo (higher is better) with its se, from leaving out one
+        student at a time. Where elpd_loo is missing or in doubt, the column note says why.
     """
     named = dict(fits) if isinstance(fits, Mapping) else {f"{n}: {fit.model!r}": fit for n, fit in enumerate(fits, 1)}
     rows: dict[str, dict[str, Any]] = {}
     for name, fit in named.items():
         first = next(iter(named.values()))
-        if not same_answers(fit.data, first.data):
+        if not same_answers(fit.data, first.data) or len({own.model.n_answers(own.data) for own in (fit, first)}) > 1:
             raise DataError(f"The fit {name!r} was made on other answers than the first. Fit all to the same.")
         row = rows[name] = {"engine": fit.estimate.method}
         if isinstance(fit, LCDMFit):
             row |= {"log_likelihood": fit.maximum.log_likelihood, "parameters": fit.n_parameters}
             row |= {"aic": fit.aic, "bic": fit.bic}
+        elif isinstance(fit, TransitionFit) and "AIC" in (facts := fit.facts()):
+            row |= {name.lower(): facts[name] for name in ("log_likelihood", "parameters", "AIC", "BIC")}
         row |= _leave_one_out(fit, first)
         if test is not None:
-            pairs = fit.responses(test).to_long()
+            pairs = fit.model.to_long(fit.responses(test))
             row["log_loss"] = log_loss(pairs["score"], fit.predict(pairs))
     table = pd.DataFrame(list(rows.values()), list(rows))
     return table.assign(note=table.pop("note").fillna("")) if "note" in table else table
