@@ -263,7 +263,9 @@ def test_every_call_works_or_is_refused(case, tmp_path):
             if columns := {column for column, x in found if not np.isfinite(x).all()}:
                 undefined.setdefault(name.partition("(")[0], set()).update(columns)
         pyplot.close("all")
-    expected = REFUSED.get(case, "").split() + ["item_drift"] * (not isinstance(fit.model, pc.Transition))
+    expected = REFUSED.get(case, "").split() + ["item_drift", "plot_growth"] * (
+        not isinstance(fit.model, pc.Transition)
+    )
     assert set(expected) <= {*every, *(name.partition("(")[0] for name in every)}
     expected = {name for name in every if name in expected or name.partition("(")[0] in expected}
     if not len(fit.data):  # it scores only the students that it is given

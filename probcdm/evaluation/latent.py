@@ -25,8 +25,8 @@ def listed_fit(fit: Any, statistic: str) -> LCDMFit:
         return fit.listed
     if fit.model.temporal:
         raise DataError(
-            f"{statistic} takes mastery to be constant, so it needs an LCDM. Fit one to a single occasion; or judge this "
-            "fit by prediction_scores or predictive_check."
+            f"{statistic} takes mastery to be constant, so it needs an LCDM. Fit one to a single occasion; or judge "
+            "this fit by prediction_scores or predictive_check."
         )
     raise DataError(
         f"{statistic} needs an LCDM whose mastery patterns can be listed, not {fit.model!r}. Judge this fit by "

@@ -5,12 +5,14 @@ from probcdm.reporting.csv_files import write_csv, write_mastery
 from probcdm.reporting.diagnosis import student_table
 from probcdm.reporting.fit_plots import plot_calibration, plot_convergence
 from probcdm.reporting.graph_plots import plot_hierarchy, plot_student
+from probcdm.reporting.growth_plots import plot_growth
 from probcdm.reporting.page import report
 
 __all__ = [
     "plot_calibration",
     "plot_classes",
     "plot_convergence",
+    "plot_growth",
     "plot_hierarchy",
     "plot_items",
     "plot_mastery",

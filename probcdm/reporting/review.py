@@ -32,13 +32,12 @@ class Check:
     answer: str
 
 
-def rest_correlation(
-    student: np.ndarray, item: np.ndarray, score: np.ndarray, n_items: int
-) -> tuple[np.ndarray, np.ndarray]:
+def rest_correlation(answers: tuple[np.ndarray, ...], n_items: int) -> tuple[np.ndarray, np.ndarray]:
     """For each item, the correlation of its score with how the student did on the others; and how many students.
 
     Each score is first centred on its item's mean, so that choosing easy items is not taken for ability.
     """
+    student, item, score = answers
     others = np.bincount(student)[student] - 1
     gap = score - (np.bincount(item, score, n_items) / np.bincount(item, minlength=n_items).clip(1))[item]
     rest = (np.bincount(student, gap)[student] - gap) / others.clip(1)
@@ -96,7 +95,7 @@ class Review:
         """The items to review, gravest first, each with its reasons."""
         data, n = self.data, self.answers
         right, some = self.right / n.clip(1), data.take(spread_over(len(data), MAX_ANSWERS * len(data) // n.sum()))
-        r, pairs = rest_correlation(*self.fit.model.triples(some), len(n))
+        r, pairs = rest_correlation(self.fit.model.triples(some), len(n))
         reasons: dict[int, list[str]] = {}
 
         def add(flags: Any, reason: Any) -> None:

@@ -195,6 +195,11 @@ class TransitionFit(Fit):
     def _scales(self) -> np.ndarray:
         return sittings.scales(self.data, self.model.qmatrix.matrix, list(self.model.fixed))
 
+    @cached
+    def _blurred(self) -> np.ndarray:
+        """(K,) the attributes that differ between patterns which no item tells apart."""
+        return (pd.DataFrame(self.model.patterns).groupby(self.model.classes).nunique() > 1).any().to_numpy()
+
     def _doubts(self, spans: Sequence[tuple[int, int]], weights: np.ndarray) -> np.ndarray:
         """(spans, K) why these cohorts' attributes cannot be compared between two occasions, or nothing."""
         log, (first, last) = self.data.log(), np.transpose(spans)
@@ -202,8 +207,10 @@ class TransitionFit(Fit):
         sat[self.problem.cohort[log.student], log.occasion, log.item] = True
         measured = sat[weights != 0] @ self.model.qmatrix.matrix
         measured = measured.all(axis=0) if weights.min() < 0 else measured.any(axis=0)
-        confounded = np.where(self._scales[first] == self._scales[last], "", CONFOUNDED)
-        return np.where(measured[first] & measured[last], confounded, UNMEASURED)
+        # A bootstrap would stay where the fit began, while a posterior spreads out.
+        unidentified = self._blurred & (self.approximation == "bootstrap")
+        reasons = ~(measured[first] & measured[last]), self._scales[first] != self._scales[last], unidentified
+        return np.select(reasons, [UNMEASURED, CONFOUNDED, "not identified"], "")
 
     def _table(
         self, quantity: Callable[[Held], np.ndarray], weights: np.ndarray, doubts: np.ndarray, least: float = 0.0
@@ -375,6 +382,11 @@ class TransitionFit(Fit):
 
     def notes(self) -> list[str]:
         notes, attributes = super().notes(), self.model.qmatrix.attributes
+        if self._blurred.any():
+            notes.append(
+                f"No item tells apart some patterns that differ in {listed(attributes[self._blurred], 8)}, so the "
+                "answers do not settle how many hold those attributes. `probcdm check` says what the Q-matrix lacks."
+            )
         spans = self._spans(None, None)
         for (start, end), doubts in zip(spans, self._doubts(spans, self._weights(None)), strict=True):
             if (doubts == CONFOUNDED).any():

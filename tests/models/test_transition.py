@@ -10,6 +10,7 @@ import pyro
 import pytest
 import torch
 from conftest import ROOT, shared, small_q
+from matplotlib.figure import Figure
 from scipy.special import expit
 
 import probcdm as pc
@@ -25,7 +26,7 @@ GAIN, LOSS, START = np.array([[0.2, 0.5], [0.6, 0.1]]), 0.1, 0.3  # by interval 
 
 
 def sittings(students=300, lesson=0.0, drift=0.0, seed=0):
-    """A log of three occasions, and true states. The group "y" gains more by ``lesson``, and "i0" eases by ``drift``."""
+    """A log of three occasions, and true states. Room "y" gains more by ``lesson``; "i0" eases by ``drift``."""
     random, group = np.random.default_rng(seed), np.arange(students) % 2
     states = [random.random((students, 2)) < START]
     for gain in GAIN:
@@ -92,8 +93,9 @@ def test_the_moves_are_drawn_from_their_posterior_and_climb_to_its_mode(fit):
     with isolated(0, fit.device):
         prior = {name: own.sample((150_000,)) for name, own in part.priors.items()}
         weight = part.expected_log_likelihood(prior, counts).softmax(0)
-        values, many = {name: x[:2000] for name, x in prior.items()}, counts.expand(2000, -1, -1, -1)
-        for _ in range(40):
+        many = counts.expand(2000, -1, -1, -1)
+        values = part.fitted_to(many)
+        for _ in range(60):  # the chains take about 50 to forget their start
             values = part.draw(values, many)
         expected = torch.tensordot(weight, part.log_table(prior).exp(), 1)
         torch.testing.assert_close(part.log_table(values).exp().mean(0), expected, atol=0.025, rtol=0)
@@ -174,12 +176,20 @@ def test_growth_between_different_items_is_not_a_result():
     log.loc[(log["time"] == 20) & log["item"].isin(own), "item"] += "x"
     q = pd.concat([Q, Q.loc[own].rename(index="{}x".format)])
     fit = pc.fit(pc.Transition(q), read(log), SHORT)
-    doubted = [("10", "20", "b"), ("20", "30", "b")]
+    doubted = [(10, 20, "b"), (20, 30, "b")]
     for table in (fit.growth(), fit.transitions().xs((0, 1), level=["before", "after"])):
         assert list(table.index[table["low"].isna()]) == list(table.index[table["note"] != ""]) == doubted
     assert "Growth in 'b' from occasion '10' to '20' is confounded with item difficulty" in fit.summary()
+    ax = Figure().add_subplot()
+    assert len(pc.reporting.plot_growth(fit, ax=ax).lines) == 2 + 2  # the points of both, and the lines of "a"
     anchors = fit.item_parameters().query("item in ['i1', 'i1x']")
     assert (pc.fit(pc.Transition(q, anchors=anchors), fit.data, SHORT).growth()["note"] == "").all()
+
+
+def test_attributes_that_no_item_separates_get_no_bootstrap_interval():
+    """Every item that needs "b" needs "a" too."""
+    fit = pc.fit(pc.Transition(Q.assign(a=1), "dina"), read(sittings(60)[0]), prior=False)
+    assert list(fit.growth(10)["note"]) == ["", "not identified"] and "patterns that differ in 'b'" in fit.summary()
 
 
 def test_an_item_that_changed_is_found():

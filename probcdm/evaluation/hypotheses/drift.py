@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 
 from probcdm.errors import DataError
 from probcdm.evaluation.significance import check_share, chi_square_table
-from probcdm.models.temporal.transition.sittings import side_by_side
+from probcdm.models.temporal.transition.sittings import occasions_of, side_by_side
 from probcdm.result import Fit, TransitionFit, posteriors
 
 LEAST = 1.0  # information, in a direction that is tested: the chi-square needs an expected count of about one
@@ -71,7 +71,7 @@ def item_drift(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     def totals(terms: np.ndarray) -> np.ndarray:
         """(J, T, ...) from (answers, ...)."""
         found = np.zeros((len(fit.data.items), len(fit.occasions), *terms.shape[1:]))
-        np.add.at(found, (log.item, log.occasion), terms)
+        np.add.at(found, (log.item, occasions_of(fit.data)[0]), terms)
         return found
 
     weighted = slopes * (weight / spread)[:, None]

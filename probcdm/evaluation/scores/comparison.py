@@ -46,7 +46,8 @@ def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool =
     new : Responses, or anything that ``read_responses`` takes, optional
         For students who were not fitted: their other answers, to judge them by.
     baselines : bool
-        Add rows for each item's mean score and for a 2PL IRT model, both fitted to the same answers.
+        Add rows for each item's mean score and for a 2PL IRT model, both fitted to the same answers. The 2PL takes
+        one attempt at each item, so it is a weak baseline for a temporal model.
 
     Returns
     -------

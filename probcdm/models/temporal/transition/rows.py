@@ -38,7 +38,7 @@ class FreeRows(Rows):
 
     def __init__(self, site: str, shape: tuple[int, ...], usual: Tensor) -> None:
         super().__init__(site, shape, len(usual))
-        self.usual, self.added = usual, {False: TRACE, True: TRACE + STRENGTH * usual}
+        self.usual, self.added = usual, {False: usual.new_tensor(TRACE), True: TRACE + STRENGTH * usual}
         concentration = (1 + STRENGTH * usual.squeeze(0)).expand(shape)
         self.priors = {site: dist.Dirichlet(concentration).to_event(len(shape) - 1)}
 
