@@ -9,7 +9,7 @@ from probcdm.errors import ConvergenceWarning, DataError, DataWarning
 # Names load on first use, so that reading a file or asking for --help does not import torch.
 _HOMES = {
     "probcdm.data": ["Hierarchy", "QMatrix", "Responses", "read_hierarchy", "read_qmatrix", "read_responses"],
-    "probcdm.models": ["LCDM", "Baseline", "HierCDF", "Transition"],
+    "probcdm.models": ["LCDM", "Baseline", "HierCDF", "Tracing", "Transition"],
     "probcdm.result": ["Fit"],
     "probcdm.choosing": ["default_model"],
     "probcdm.fitting": ["fit", "load"],
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         read_responses,
     )
     from probcdm.fitting import fit, load
-    from probcdm.models import LCDM, Baseline, HierCDF, Transition
+    from probcdm.models import LCDM, Baseline, HierCDF, Tracing, Transition
     from probcdm.parallel import study
     from probcdm.result import Fit
     from probcdm.result.partitions import score_parts

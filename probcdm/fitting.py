@@ -18,7 +18,7 @@ from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import EM, ENGINES, Engine, Estimate, Unsuited
 from probcdm.inference.default import Default, with_spreads
 from probcdm.inference.protocols import suits
-from probcdm.models import LCDM, HierCDF, Model, Transition
+from probcdm.models import LCDM, HierCDF, Model, Tracing
 from probcdm.models.base import BoundModel
 from probcdm.models.temporal.transition.model import TransitionProblem
 from probcdm.result.base import Fit
@@ -26,6 +26,7 @@ from probcdm.result.io import storage
 from probcdm.result.lcdm_fit import LCDMFit
 from probcdm.result.network_fit import NetworkFit
 from probcdm.result.student_fit import HierCDFFit, StudentFit
+from probcdm.result.tracing_fit import TracingFit
 from probcdm.result.transition_fit import TransitionFit
 from probcdm.runtime import isolated, usable
 from probcdm.settings import FLAG
@@ -40,8 +41,8 @@ def result(
     kind: type[Fit] = HierCDFFit if isinstance(model, HierCDF) else StudentFit
     if isinstance(model, LCDM):
         kind = LCDMFit if model.network is None else NetworkFit
-    if isinstance(model, Transition):
-        kind = TransitionFit
+    if model.temporal:
+        kind = TracingFit if isinstance(model, Tracing) else TransitionFit
     return kind(model, data, estimate, prior, seed, device)
 
 
@@ -98,13 +99,13 @@ def fit(
 
     Parameters
     ----------
-    model : LCDM, Transition, HierCDF or Baseline
+    model : LCDM, Tracing, Transition, HierCDF or Baseline
     data : Responses, or anything that ``read_responses`` takes
         A model without parameters needs none: its fit scores students by ``mastery(new)``.
     engine : str or Engine, optional
         "em", "pso-em", "map", "svi", "nuts", "gibbs", "quasi-newton", or an object. By default an LCDM uses
-        PSO-EM, or samples the posterior if the sample is small; a network that is not enumerated
-        uses quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP. An extended LCDM uses MAP in
+        PSO-EM, or samples the posterior if the sample is small; Tracing and a network that is not enumerated
+        use quasi-Newton; a pooled HierCDF uses SVI, and the paper's MAP. An extended LCDM uses MAP in
         place of PSO-EM. A Transition is fitted as an LCDM is, but without the prior by EM from up to eight starts.
     prior : bool
         An LCDM's is learnt from the answers. False gives maximum likelihood, as the R packages do.
@@ -122,7 +123,7 @@ def fit(
 
     Returns
     -------
-    LCDMFit, NetworkFit, TransitionFit, HierCDFFit or StudentFit
+    LCDMFit, NetworkFit, TracingFit, TransitionFit, HierCDFFit or StudentFit
 
     Raises
     ------

@@ -58,17 +58,13 @@ def _blank(model: Model, source: Fit | None, students: int | Responses | None, o
     n = (2000 if source is None else len(source.data) or 2000) if students is None else students
     if not isinstance(n, int | np.integer) or n < 1:
         raise DataError(f"students must be a positive whole number or Responses, not {students!r}.")
-    labels = None if source is None else source.data.occasions
+    labels = None
     if occasions is not None:
         if source is not None or not isinstance(model, Transition):
             raise DataError("Only a Transition that is not yet fitted takes occasions=. Leave it out.")
         at_least(2).require("occasions", occasions)
         labels = pd.Index(np.arange(1, occasions + 1)).astype(str)
-    data = model.blank(n, labels)
-    if source is None or source.data.groups is None:
-        return data
-    groups = source.data.groups.sort_values()
-    return replace(data, groups=groups.iloc[np.linspace(0, len(groups) - 1, n).round().astype(int)])
+    return model.blank(n, labels) if source is None else source.blank(n)
 
 
 def _true_values(problem: BoundModel, source: Fit | None, parameters: Mapping[str, Any] | str | None) -> Values:
@@ -113,8 +109,8 @@ def simulate(
         0.3, and attributes that go together (a network's come from its prior). Any other model is drawn from
         its prior.
     students : int or Responses, optional
-        How many, each answering every item: by default 2,000, or as many as the fit has. Responses lend
-        their students, groups, weights and pattern of missing answers.
+        How many, each answering every item or, under Tracing, practising: by default 2,000, or as many as the fit
+        has. Responses lend their students, groups, weights and pattern of missing answers.
     seed : int or None
     parameters : mapping or "prior", optional
         True values for some sites of the program, as in ``Simulation.parameters``; or "prior", to draw an

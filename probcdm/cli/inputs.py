@@ -76,6 +76,10 @@ def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy, data: Responses | N
     static = _given(args, "repeats", "engine", "structure") or getattr(args, "no_prior", False)
     if not _given(args, "model", "rule", "item_rule", "structure", "no_monotone", "anchors"):
         return (static_model if static else pc.default_model)(q, data, hierarchy)
+    if args.classic and hierarchy.edges:
+        raise pc.DataError("Classic tracing has no prerequisites. Leave out --classic or --hierarchy.")
+    if args.model == "tracing":
+        return pc.Tracing.classic(q) if args.classic else pc.Tracing(q, hierarchy)
     if args.model == "hiercdf":
         return pc.HierCDF(q, hierarchy, pooling=not args.no_pooling, **_given(args, "interaction", "penalty"))
     options: dict[str, Any] = _given(args, "structure") | {

@@ -14,6 +14,7 @@ from probcdm.files import expanded
 MODEL_OPTIONS = {
     "lcdm": ["rule", "item_rule", "structure", "no_monotone", "anchors", "weights", "groups"],
     "transition": ["rule", "item_rule", "no_monotone", "anchors", "weights", "groups"],
+    "tracing": ["classic", "weights"],
     "hiercdf": ["interaction", "no_pooling", "penalty"],
 }
 
@@ -108,8 +109,8 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--model",
         choices=list(MODEL_OPTIONS),
         type=str.lower,
-        help="lcdm: mastered or not; transition: the same, at each --occasion; hiercdf: degrees of mastery. With no "
-        "model options, the data's shape decides",
+        help="lcdm: mastered or not; transition: the same, at each --occasion; tracing: the same, after each answer "
+        "of a log; hiercdf: degrees of mastery. With no model options, the data's shape decides",
     )
     add = parser.add_argument_group("with --model lcdm or transition").add_argument
     add("--rule", metavar="NAME", help="lcdm (default), dina, dino, acdm, crum or rrum")
@@ -123,6 +124,8 @@ def _model(parser: argparse.ArgumentParser) -> None:
     add("--anchors", metavar="FILE", type=expanded, help="rows of an earlier items.csv, whose items keep those values")
     add("--weights", metavar="COLUMN", help="sampling weights")
     add("--groups", metavar="COLUMN", help="groups of students that get their own class proportions")
+    add = parser.add_argument_group("with --model tracing").add_argument
+    add("--classic", action="store_true", default=None, help="plain Bayesian knowledge tracing")
     add = parser.add_argument_group("with --model hiercdf").add_argument
     add("--interaction", metavar="NAME", help="irt (default), mirt, mf or ncd")
     add("--no-pooling", action="store_true", default=None, help="the paper's model: students share nothing")

@@ -16,20 +16,30 @@ from probcdm.models import Model, Transition
 from probcdm.reporting.csv_files import write_csv, write_mastery
 from probcdm.reporting.diagnosis import Diagnosis
 
-FURTHER = ["occasions.csv", "growth.csv", "transitions.csv", "groups.csv"]  # of a Transition
+OF_OCCASIONS, OF_LOGS = ["occasions.csv", "growth.csv", "transitions.csv", "groups.csv"], ["practice.csv", "rates.csv"]
+FURTHER, FURTHER_SCORED = OF_OCCASIONS + OF_LOGS, [OF_OCCASIONS[0], OF_LOGS[0]]
+MOST_ANSWERS = 50_000  # for intervals of rates, which take several times as long as the fit
 
 
 def further(model: Model, fitted: Responses | None) -> list[str]:
     """The further files of a model, when it is fitted to these answers or else when it scores others."""
-    if not isinstance(model, Transition):
+    if not model.temporal:
         return []
-    return FURTHER[: 1 if fitted is None else 3 if fitted.groups is None or fitted.groups.nunique() < 2 else 4]
+    names = OF_OCCASIONS if isinstance(model, Transition) else OF_LOGS
+    return names[: 1 if fitted is None else 3 if fitted.groups is None or fitted.groups.nunique() < 2 else 4]
 
 
-def _write_further(fit: Any, data: Responses, drafts: dict[str, Path]) -> None:
+def _write_practice(fit: Any, data: Responses, drafts: dict[str, Path]) -> None:
+    write_csv(fit.practice_needed(data).round(1), drafts["practice.csv"])
+    if "rates.csv" in drafts:
+        intervals = fit.prior and fit.model.n_answers(data) <= MOST_ANSWERS
+        write_csv(fit.rates(level=0.95 if intervals else None), drafts["rates.csv"])
+
+
+def _write_occasions(fit: Any, data: Responses, drafts: dict[str, Path]) -> None:
     mastery = pd.concat({label: fit.mastery(data, occasion=label) for label in fit.occasions}, names=["occasion"])
     write_csv(mastery.round(4), drafts["occasions.csv"])
-    for name, table in zip(FURTHER[1:], (fit.growth, fit.transitions, fit.group_differences), strict=True):
+    for name, table in zip(OF_OCCASIONS[1:], (fit.growth, fit.transitions, fit.group_differences), strict=True):
         if name in drafts:
             write_csv(table(), drafts[name])
 
@@ -43,7 +53,9 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         write_csv(fit.item_parameters(), drafts["items.csv"])
         fit.save(drafts["fit.nc"])
     if "occasions.csv" in drafts:
-        _write_further(fit, diagnosis.data, drafts)
+        _write_occasions(fit, diagnosis.data, drafts)
+    if "practice.csv" in drafts:
+        _write_practice(fit, diagnosis.data, drafts)
     if "report.html" in drafts:
         from probcdm.reporting.page import render
 

@@ -18,7 +18,7 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     answers = inputs.responses(args)
     fit = pc.load(args.fit / "fit.nc" if args.fit.is_dir() else args.fit, args.device)
     data = fit.responses(answers)
-    folder.add(results.further(fit.model, None), results.FURTHER[:1])
+    folder.add(results.further(fit.model, None), results.FURTHER_SCORED)
     order, told = shown.profile_order(fit)
     with folder.drafts() as drafts:
         summary = results.write(args, fit, data, drafts) | order | {"read": shown.readings(responses=answers)}

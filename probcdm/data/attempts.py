@@ -87,7 +87,7 @@ class Attempts:
 
     @property
     def seconds(self) -> np.ndarray | None:
-        """Seconds since 1970, if the source has real timestamps."""
+        """The time of each in seconds, if the source has timestamps."""
         return self.timing.read().seconds
 
     @property

@@ -134,8 +134,8 @@ class Responses:
             remedy = "Fit pc.Transition (--model transition), which follows students from one occasion to the next"
             if self.occasions is None:
                 remedy = (
-                    "Fit pc.Tracing, which follows students as they learn; for a test that was sat several times, name "
-                    "its column with occasion= (--occasion) and fit pc.Transition"
+                    "Fit pc.Tracing (--model tracing), which follows students as they learn; for a test that was sat "
+                    "several times, name its column with occasion= (--occasion) and fit pc.Transition"
                 )
             raise DataError(
                 f"{self.n_repeats:,} of the {len(self.attempts):,} answers are a student's further attempts at an "

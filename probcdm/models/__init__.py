@@ -16,6 +16,7 @@ from probcdm.models.lcdm.structures import (
     Saturated,
     Structure,
 )
+from probcdm.models.temporal.tracing.model import Tracing
 from probcdm.models.temporal.transition.model import Transition
 
 __all__ = [
@@ -43,5 +44,6 @@ __all__ = [
     "Rule",
     "Saturated",
     "Structure",
+    "Tracing",
     "Transition",
 ]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def inverse_root(product: Callable[[Tensor], Tensor], noise: Tensor, steps: int, floor: float) -> Tensor:
-    """A symmetric matrix to the power -1/2, times ``noise`` (D,). An eigenvalue counts by its size, at least ``floor``."""
+    """A symmetric matrix to the power -1/2, times ``noise`` (D,). Eigenvalues count as at least ``floor``."""
     basis, images = [noise / noise.norm()], []
     for _ in range(min(steps, len(noise))):
         images.append(rest := product(basis[-1]))

@@ -6,6 +6,7 @@ from probcdm.reporting.diagnosis import student_table
 from probcdm.reporting.fit_plots import plot_calibration, plot_convergence
 from probcdm.reporting.graph_plots import plot_hierarchy, plot_student
 from probcdm.reporting.growth_plots import plot_growth
+from probcdm.reporting.learning_plots import plot_learning, plot_trajectory
 from probcdm.reporting.page import report
 
 __all__ = [
@@ -15,8 +16,10 @@ __all__ = [
     "plot_growth",
     "plot_hierarchy",
     "plot_items",
+    "plot_learning",
     "plot_mastery",
     "plot_student",
+    "plot_trajectory",
     "report",
     "student_table",
     "write_csv",

@@ -11,6 +11,7 @@ from probcdm import evaluation
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import spread_over
 from probcdm.reporting.style import BLUE, GREY, LINES, axes, label
+from probcdm.result import TracingFit
 
 HIDDEN = 0.2
 ANSWERS = 20_000  # of the students who are rescored
@@ -18,14 +19,22 @@ CELLS = 150_000  # those students times attributes
 
 
 def hidden_answers(fit: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A fifth of some students' answers, and the chances that the fit gives them from the rest."""
+    """A fifth of some students' answers, and their chances given the rest; or a log's answers and forecasts."""
     fit.require_answers("a check of calibration")
     data = fit.data
     most = min(ANSWERS * len(data) // fit.model.n_answers(data), CELLS // fit.model.qmatrix.shape[1])
-    shown, hidden = evaluation.split_answers(data.take(spread_over(len(data), max(most, 20))), HIDDEN)
+    some = data.take(spread_over(len(data), max(most, 20)))
+    if isinstance(fit, TracingFit):
+        return _judged(fit, some)
+    shown, hidden = evaluation.split_answers(some, HIDDEN)
     if not hidden.n_answers or not shown.n_answers:
         raise DataError("There are too few answers to hide some of them. Pass held-out answers as test=.")
-    return fit.model.triples(hidden)[2], fit.predict(hidden, shown).to_numpy()
+    return _judged(fit, hidden, shown)
+
+
+def _judged(fit: Any, test: Any, new: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    pairs = fit.held_out(test, new)
+    return pairs["score"].to_numpy(), pairs["probability"].to_numpy()
 
 
 def draw_calibration(ax: Any, table: pd.DataFrame) -> Any:
@@ -48,7 +57,8 @@ def plot_calibration(fit: Any, test: Any = None, *, bins: int = 10, ax: Any = No
     fit : Fit
     test : Responses, or anything that ``read_responses`` takes, optional
         Held-out answers of the fitted students. Without them, a fifth of a sample's answers is hidden and
-        predicted from the rest. The items were fitted to those answers too, so that check is lenient.
+        predicted from the rest. The items were fitted to those answers too, so that check is lenient. Tracing takes
+        whole logs, and forecasts each answer from the ones before it.
     bins : int
     ax : matplotlib.axes.Axes, optional
 
@@ -56,11 +66,7 @@ def plot_calibration(fit: Any, test: Any = None, *, bins: int = 10, ax: Any = No
     -------
     matplotlib.axes.Axes
     """
-    if test is None:
-        outcomes, chances = hidden_answers(fit)
-    else:
-        held = fit.responses(test)
-        outcomes, chances = fit.model.triples(held)[2], fit.predict(held).to_numpy()
+    outcomes, chances = hidden_answers(fit) if test is None else _judged(fit, test)
     return draw_calibration(axes(ax, 4.6, 4.4), evaluation.calibration(outcomes, chances, bins))
 
 

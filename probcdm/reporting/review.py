@@ -14,6 +14,7 @@ from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import spread_over
 from probcdm.reporting.fit_plots import hidden_answers
+from probcdm.result.tracing_fit import TracingFit
 from probcdm.result.transition_fit import CONFOUNDED, UNMEASURED, TransitionFit
 
 ENOUGH = 200  # students, for tests of misfit
@@ -222,8 +223,9 @@ class Review:
         p, n = table["predicted"], table["count"]
         # The squared gap of each bin, less what chance alone would give.
         excess = np.average((table["observed"] - p) ** 2 - 2 * p * (1 - p) / n, weights=n)
+        how = "forecast from earlier ones" if isinstance(self.fit, TracingFit) else "hidden and predicted from the rest"
         answer = (
-            f"{len(outcomes):,} answers were hidden and predicted from the rest: "
+            f"{len(outcomes):,} answers were {how}: "
             f"{evaluation.accuracy(outcomes, chances):.0%} were called rightly, against "
             f"{max(outcomes.mean(), 1 - outcomes.mean()):.0%} for always making the same guess. "
         )

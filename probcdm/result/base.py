@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -107,6 +108,15 @@ class Fit:
         """One of the draws at random, to simulate the students of this problem from."""
         d = int(torch.randint(self.n_draws, (), device=problem.device))
         return {name: value[d : d + 1].to(problem.device) for name, value in self.estimate.draws.items()}
+
+    def blank(self, students: int) -> Responses:
+        """So many students to simulate, at the fitted occasions and in the fitted groups."""
+        data, groups = self.model.blank(students, self.data.occasions), self.data.groups
+        if groups is None:
+            return data
+        return replace(
+            data, groups=groups.sort_values().iloc[np.linspace(0, len(groups) - 1, students).round().astype(int)]
+        )
 
     def _mastery(self, data: Responses) -> np.ndarray:
         raise NotImplementedError
@@ -261,6 +271,11 @@ class Fit:
                 raise DataError(f"The fit has no {what} {listed(unknown)}.{near}{remedy}")
             found.append(at[column.codes])
         return pd.Series(self._predict_rows(data, frame, *found), frame.index, name="probability")
+
+    def held_out(self, test: Any, new: Any = None) -> pd.DataFrame:
+        """The answers of ``test``, with the columns student, item, score and the ``probability`` that this fit gave."""
+        pairs = self.model.to_long(self.responses(test))
+        return pairs.assign(probability=self.predict(pairs, new))
 
     def notes(self) -> list[str]:
         """What a reader of the results should know, in plain sentences."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -63,17 +65,11 @@ class TracingFit(Fit):
             return 0.0
         if not self.timed:
             raise DataError("The fitted log has no timestamps, so the fit knows nothing of time. Leave out after=.")
-        wrong = DataError(f"after must be a length of time, such as '30D' or a Timedelta, not {after!r}.")
-        try:
-            seconds = pd.Timedelta(after).total_seconds()
-        except (ValueError, TypeError):
-            raise wrong from None
-        if (
-            (np.isreal(after) and np.isscalar(after) and not isinstance(after, np.timedelta64))
-            or str(after).isdigit()
-            or not seconds >= 0
-        ):
-            raise wrong
+        seconds = np.nan
+        if isinstance(after, str | timedelta | np.timedelta64) and re.search("[a-z:]", str(after).lower()):  # a unit
+            seconds = pd.to_timedelta(after, errors="coerce").total_seconds()
+        if not seconds >= 0:
+            raise DataError(f"after must be a length of time, such as '30D' or a Timedelta, not {after!r}.")
         return seconds
 
     def _mastery(self, data: Responses) -> np.ndarray:
@@ -105,7 +101,7 @@ class TracingFit(Fit):
         return self._by_attribute(self._now(data, MASTERED, after).clip(0, 1), data)
 
     def practice_needed(self, new: Any = None) -> pd.DataFrame:
-        """Students by attributes: the expected number of further answers until it is learnt, given its prerequisites."""
+        """Students by attributes: how many more answers to expect until it is learnt, once its prerequisites are."""
         data = self.responses(new)
         return self._by_attribute(self._now(data, PRACTICE), data)
 
@@ -159,8 +155,17 @@ class TracingFit(Fit):
         played = self._timeline(data).at_end(student[order].astype(np.int64), item[order])
         return self._results(played)[played.asked][np.argsort(order)]
 
+    def held_out(self, test: Any, new: Any = None) -> pd.DataFrame:
+        """The answers of the log ``test``, with the columns student, item, score and the forecast ``probability``."""
+        if new is not None:
+            raise DataError(
+                "Tracing forecasts an answer from the earlier ones of its log. Pass whole logs, and no new=."
+            )
+        data = self.responses(test)
+        return self.model.to_long(data).assign(probability=self.forecast(data).to_numpy())
+
     def learning_curves(self, new: Any = None, *, longest: int = 20) -> pd.DataFrame:
-        """By attribute and by the number of a student's answer on it: the answers, the share right, and its forecast."""
+        """By attribute and by the number of a student's answer on it: answers, the share right, and its forecast."""
         COUNT.require("longest", longest)
         line, q = self._timeline(self.responses(new)), self.model.qmatrix
         answer, attribute = sparse.csr_array(q.matrix)[line.item].nonzero()
@@ -214,7 +219,7 @@ class TracingFit(Fit):
 
     @staticmethod
     @torch.no_grad()
-    def _over(draws: Values, terms: Any) -> Values:
+    def _over(draws: Values, terms: Callable[[Values], Values]) -> Values:
         each = [terms(one(draws, d)) for d in range(n_draws(draws))]
         return {name: torch.stack([own[name] for own in each]) for name in each[0]}
 

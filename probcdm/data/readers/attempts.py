@@ -26,6 +26,7 @@ BY_ROWS = f"{option('order', 'rows')} to go by the rows"
 REMEDY = f"{BY_ROWS}, or for a static model {option('repeats', 'best')}"
 EPOCH = 6e8, 4.2e9  # the seconds since 1970 that are believed: 1989 to 2103
 DAY = 86_400
+UNITS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "millisecond": 1e-3, "second": 1, "time": 1}
 DAY_OR_MONTH = "could have the day or the month first", "Write dates as 2024-01-31, or pass"
 SAMPLE = 5000  # further cells that may show whether days or months come first
 
@@ -108,6 +109,15 @@ def _times(table: Table, column: Column, rows: np.ndarray, remedy: str) -> list[
     return found
 
 
+def _in_seconds(header: str, numbers: np.ndarray) -> list[np.ndarray]:
+    """Numbers as a time since 1970, or else from any origin in the unit that their header names; or nothing."""
+    if re.search("order|attempt|id$", header):
+        return []
+    scaled = (numbers / unit for unit in (1, 1e3, 1e6, 1e9))
+    found = [own for own in scaled if EPOCH[0] < own.min() and own.max() < EPOCH[1]]
+    return (found or [numbers * size for word, size in UNITS.items() if word in header])[:1]
+
+
 class Clocks:
     """The columns that could order some rows, by kind.
 
@@ -161,17 +171,15 @@ class Clocks:
         )
 
     def seconds(self, ordered: np.ndarray, follows: np.ndarray) -> np.ndarray | None:
-        """Clock time, from the leading column of dates or of time since 1970 that tells most answers apart."""
+        """Clock time, from the leading column of dates or times that tells most answers apart."""
         found = []
-        for column in self.leading:
+        for column in self.leading or self.brief:  # a brief time that agrees with the rows is no duration
             time, *others = self.times[column]
             for other in others:
                 if (differ := follows & (np.diff(time[ordered]) != np.diff(other[ordered]))).any():
                     raise self.error(column, ordered[differ.argmax()], *DAY_OR_MONTH)
             if pd.to_numeric(column.sample.str.replace(",", "."), errors="coerce").notna().any():
-                if not re.search("order|attempt|id$", bare(column.name)):
-                    scaled = (time / unit for unit in (1, 1e3, 1e6, 1e9))
-                    found += [own for own in scaled if EPOCH[0] < own.min() and own.max() < EPOCH[1]]
+                found += _in_seconds(bare(column.name), time)
             elif not _is_clock(column):
                 whole_days = self.of_day and not (time % DAY).any()
                 found.append(time + self.keys[self.of_day[0]] % DAY if whole_days else time)

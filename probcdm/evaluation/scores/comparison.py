@@ -18,9 +18,9 @@ from probcdm.evaluation.scores.agreement import doa
 from probcdm.evaluation.scores.ordering import passing_ratio, spearman
 from probcdm.evaluation.scores.prediction import SCORES, log_loss
 from probcdm.evaluation.scores.splits import answer_places
-from probcdm.models import Baseline, Model
+from probcdm.models import Baseline, Model, Tracing
 from probcdm.parallel import each
-from probcdm.result import Fit, LCDMFit, TransitionFit
+from probcdm.result import Fit, LCDMFit, TracingFit, TransitionFit
 from probcdm.result.io.arviz import CAUTION
 
 MAX_LOO_STUDENTS = 10_000  # of a fit whose draws have yet to be made
@@ -43,30 +43,32 @@ def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool =
     ----------
     fit : Fit
     test : Responses, or anything that ``read_responses`` takes
+        For Tracing, the whole logs of other students. Each answer is forecast from the ones before it.
     new : Responses, or anything that ``read_responses`` takes, optional
         For students who were not fitted: their other answers, to judge them by.
     baselines : bool
         Add rows for each item's mean score and for a 2PL IRT model, both fitted to the same answers. The 2PL takes
-        one attempt at each item, so it is a weak baseline for a temporal model.
+        one attempt at each item, so it is a weak baseline for a Transition, and none for Tracing.
 
     Returns
     -------
     pandas.DataFrame
         Columns auc, accuracy, f1, rmse, log_loss and calibration_error.
     """
-    held = fit.responses(test)
-    pairs = fit.model.to_long(held)
+    held, traced = fit.responses(test), isinstance(fit, TracingFit)
     new = None if new is None else fit.responses(new)
-    if new is None and (positions(held.students, fit.data.students) < 0).all():
+    if new is None and not traced and (positions(held.students, fit.data.students) < 0).all():
         raise DataError(
             "None of these students was fitted, so some of their answers are needed to predict the others: "
             "known, hidden = split_answers(test), then prediction_scores(fit, hidden, new=known)."
         )
-    predictions = {"model": fit.predict(pairs, new)}
+    pairs = fit.held_out(held, new)
+    predictions = {"model": pairs.pop("probability")}
     if baselines:
         fit.require_answers("baselines, which baselines=False leaves out")
-        plain, new = (own and Responses(own.students, own.items, own.marks) for own in (fit.data, new))
         predictions["item means"] = _shares_right(fit)[fit.model.triples(held)[1]]
+    if baselines and not traced:
+        plain, new = (own and Responses(own.students, own.items, own.marks) for own in (fit.data, new))
         predictions["2PL"] = fitting.fit(Baseline(fit.model.qmatrix), plain, device=fit.device).predict(pairs, new)
     rows = {row: {name: score(pairs["score"], p) for name, score in SCORES.items()} for row, p in predictions.items()}
     return pd.DataFrame.from_dict(rows, orient="index")
@@ -92,19 +94,24 @@ def diagnosis_scores(fit: Fit, test: Any, hierarchy: Any = None, *, top: int = 1
 
 
 def _fold(model: Model, data: Responses, places: np.ndarray, options: dict[str, Any], fold: int) -> pd.DataFrame:
-    fit = fitting.fit(model, data.keep_answers(places != fold), **options)
-    return prediction_scores(fit, data.keep_answers(places == fold))
+    part = data.take if isinstance(model, Tracing) else data.keep_answers
+    return prediction_scores(fitting.fit(model, part(places != fold), **options), part(places == fold))
 
 
 def cross_validate(
     model: Model, responses: Any, folds: int = 5, seed: int = 0, *, jobs: int | None = None, **options: Any
 ) -> pd.DataFrame:
-    """:func:`prediction_scores` for each fold of every student's answers. ``options`` go to ``fit``."""
+    """:func:`prediction_scores` for each fold of every student's answers, or for Tracing of the students.
+
+    ``options`` go to ``fit``.
+    """
     if folds < 2:
         raise DataError(f"folds must be at least 2, not {folds!r}.")
     design = {name: options.pop(name) for name in ("extra", "weights", "groups", "counts") if name in options}
     data = model.admit(read_responses(responses, **design).aligned(model.qmatrix.items))
-    run = partial(_fold, model, data, (answer_places(data, seed) * folds).astype(int), options | {"seed": seed})
+    by_student = np.random.default_rng(seed).permutation(len(data)) / len(data)
+    places = by_student if isinstance(model, Tracing) else answer_places(data, seed)
+    run = partial(_fold, model, data, (places * folds).astype(int), options | {"seed": seed})
     return pd.concat(dict(enumerate(each(run, range(folds), jobs, "Folds"))), names=["fold", "predictor"])
 
 
@@ -174,7 +181,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], test: Any = None) -> pd.Dat
             row |= {name.lower(): facts[name] for name in ("log_likelihood", "parameters", "AIC", "BIC")}
         row |= _leave_one_out(fit, first)
         if test is not None:
-            pairs = fit.model.to_long(fit.responses(test))
-            row["log_loss"] = log_loss(pairs["score"], fit.predict(pairs))
+            pairs = fit.held_out(test)
+            row["log_loss"] = log_loss(pairs["score"], pairs["probability"])
     table = pd.DataFrame(list(rows.values()), list(rows))
     return table.assign(note=table.pop("note").fillna("")) if "note" in table else table

@@ -6,7 +6,7 @@ for each step on the tape. The tape's own first line holds the number of steps a
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -14,8 +14,8 @@ import numpy as np
 from probcdm.numerics.lanes import load, store, total
 
 # Numba would compile a function afresh for each Python integer that it is passed.
-ZERO, ONE, HALF = np.arange(3).astype(np.int64)  # from 1 on, the constant row n holds 1 / n
-MIX, BAYES, MEAN = np.arange(3).astype(np.int64)
+ZERO, ONE, HALF = cast(list[int], np.arange(3))  # from 1 on, the constant row n holds 1 / n
+MIX, BAYES, MEAN = cast(list[int], np.arange(3))
 
 # Nothing here allocates, so arrays need no reference counts, which threads would contend for.
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)

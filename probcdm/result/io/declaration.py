@@ -12,12 +12,12 @@ import pandas as pd
 from probcdm.data import Hierarchy, QMatrix
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
-from probcdm.models import LCDM, Baseline, HierCDF, Model, Transition
+from probcdm.models import LCDM, Baseline, HierCDF, Model, Tracing, Transition
 from probcdm.models.hiercdf.interactions import INTERACTIONS
 from probcdm.models.lcdm.items.rules import RULES
 from probcdm.models.lcdm.structures import STRUCTURES, ExpertNetwork
 
-MODELS: dict[str, Any] = {kind.__name__: kind for kind in (LCDM, HierCDF, Baseline, Transition)}
+MODELS: dict[str, Any] = {kind.__name__: kind for kind in (LCDM, HierCDF, Baseline, Tracing, Transition)}
 BUILT_IN: dict[str, Mapping[str, Any]] = {
     "rule": RULES,
     "structure": STRUCTURES | {ExpertNetwork.short: ExpertNetwork},

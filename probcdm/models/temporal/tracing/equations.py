@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,10 +22,13 @@ DAY, MINUTE, OTHERS = 86_400, 60, 100  # units of gaps: for fading, for pauses, 
 GAP = 1.0, 5.0  # log-odds between a master and another
 MOST_LEARN = 0.7
 MOST_CONJUNCTIVE = 0.3
-MOST_FADE = 0.6  # where a gap is only a count of other answers
+MOST_FADE = 0.6  # time alone makes mastery unsure, and only answers show that it is gone
 MOST_LOADING = MOST_FORM = 1.5
 EASE_SPREAD = 0.25  # an attribute's difficulty belongs in its mastery
-CUSHION = 0.5  # a master feels this much less of a disadvantage, and more of an advantage
+CUSHION = (
+    0.5  # a master feels this much less of a disadvantage, and more of an advantage; on a hard log, others the reverse
+)
+USUAL, STEEP = 0.6, 15  # a log's hardness is this slope times how far its share of right answers lies below that
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,18 @@ class Equations:
             (ordered, {"unready_start": (-1, 1.5), "unready_learn": (-1, 1.5)}),
         ):
             self.single |= priors if used else {}
-        self.spreads = {name: SPREAD for name in self.pooled if not (name == "ease" and on.bounded)}
+        self.learnable = [name for name in self.pooled if not (name == "ease" and on.bounded)]  # their spreads
 
-    def priors(self, spreads: Mapping[str, Tensor | float]) -> Priors:
-        zero, spreads = self.zero, {"ease": EASE_SPREAD, **self.spreads, **spreads}
-        single = {name: dist.Normal(zero + mean, zero + sd) for name, (mean, sd) in self.single.items()}
-        return single | {
-            name: dist.Normal(zero.expand(size), zero + spreads[name]).to_event(1) for name, size in self.pooled.items()
-        }
+    def priors(self, learnt: Values) -> Priors:
+        """Given any spreads, and any share of right answers, that were learnt."""
+        zero, single = self.zero, dict(self.single)
+        if self.on.bounded:  # held, since the likelihood would move it as it would the bounds
+            single["hardness"] = STEEP * (USUAL - float(learnt.get("share_right", USUAL))), 0.05
+        found = {name: dist.Normal(zero + mean, zero + sd) for name, (mean, sd) in single.items()}
+        for name, size in self.pooled.items():
+            spread = learnt.get(f"{name}_spread", zero + (SPREAD if name in self.learnable else EASE_SPREAD))
+            found[name] = dist.Normal(zero.expand(size), spread).to_event(1)
+        return found
 
     def _cap(self, most: float) -> float:
         return most if self.on.bounded else 1.0
@@ -107,7 +113,8 @@ class Equations:
             odds = odds + (MOST_LOADING * loading[item, None, None] * self.ability + MOST_FORM * form)
         if self.on.bounded:
             gap = GAP[0] + (GAP[1] - GAP[0]) * gap.sigmoid()
-            master = odds.add(odds.hypot(self.zero + 0.5) - 0.5, alpha=CUSHION)  # a rounded absolute value
+            size = odds.hypot(self.zero + 0.5) - 0.5  # a rounded absolute value
+            master, odds = odds.add(size, alpha=CUSHION), odds - size * (CUSHION * v["hardness"].sigmoid())
         else:
             gap, master = torch.nn.functional.softplus(gap), odds
         return torch.stack([master + gap / 2, odds - gap / 2], 1).sigmoid().clamp(EDGE, 1 - EDGE)
@@ -117,7 +124,7 @@ class Equations:
         span = gaps / DAY if self.timed else (gaps - 1) / OTHERS
         hazard = (v["fade_mean"] + v["fade"]).exp()[:, None] * span.clamp(min=EDGE) ** v["fade_power"].sigmoid()
         limit = (v["fade_limit"] + v.get("ability_on_fade", 0) * self.ability).sigmoid()
-        return (-(-hazard).expm1() * (span > 0))[..., None] * (limit * (1 if self.timed else self._cap(MOST_FADE)))
+        return (-(-hazard).expm1() * (span > 0))[..., None] * (self._cap(MOST_FADE) * limit)
 
     def _kept(self, rate: Tensor, power: Tensor | None, gaps: Tensor) -> Tensor:
         """(gaps, 1) the chance that ability, or form, lasts through a pause."""

@@ -89,7 +89,7 @@ class Tracing(Model):
 
     @classmethod
     def classic(cls, q: Any, forgetting: bool = False) -> Tracing:
-        """Bayesian knowledge tracing (Corbett and Anderson, 1995): a start, learning, guess and slip for each attribute."""
+        """Bayesian knowledge tracing: each attribute has a start, a learning rate, a guess and a slip."""
         return cls(q, ability=False, item_effects=False, forgetting=forgetting, fading=False, bounded=False)
 
     def arguments(self) -> dict[str, Any]:

@@ -74,10 +74,13 @@ class BoundEquations(BoundModel):
         self.scores = equations.zero.new_tensor(timeline.right)
         self.hold({})
         self.extension = Extension(extensions, self.priors, equations.zero)
-        self._start = {name: prior.mean for name, prior in self.priors.items()}
+        self._start = self._centres()
+
+    def _centres(self) -> Values:
+        return {name: prior.mean for name, prior in self.priors.items()}
 
     def hold(self, learnt: Values) -> None:
-        self.priors = self.equations.priors({name.removesuffix("_spread"): sd for name, sd in learnt.items()})
+        self.priors = self.equations.priors(learnt)
 
     def start(self) -> Values:
         return dict(self._start)
@@ -104,7 +107,10 @@ class BoundEquations(BoundModel):
     @torch.no_grad()
     def learn(self) -> Values:
         """Each spread, by MacKay's rule: the squared deviations, over the number of them that the answers determine."""
-        space, random, learnt = Unconstrained(self.priors), np.random.default_rng(1), {}
+        space, random = Unconstrained(self.priors), np.random.default_rng(1)
+        learnt = {"share_right": self.scores @ self.scores.new_tensor(self.weight / self.weight.sum())}
+        self.hold(learnt)
+        self._start = self._centres()
 
         def flat(values: Values) -> Tensor:
             return space.point({name: value[None] for name, value in values.items()})
@@ -122,7 +128,7 @@ class BoundEquations(BoundModel):
                 self._start = space.values(z[0])
                 new = self._probed(random)
                 self._information = {name: own.lerp(self._information[name], 0.4) for name, own in new.items()}
-                for name in self.equations.spreads:
+                for name in self.equations.learnable:
                     determined = (self._information[name] / self.information()[name]).sum()
                     squares = self._start[name].square().sum() + SPREAD_WORTH * SPREAD**2
                     learnt[f"{name}_spread"] = (squares / (determined + SPREAD_WORTH)).sqrt()
