@@ -48,3 +48,28 @@ def test_the_command_line_fits_what_cannot_be_listed(attributes, needs, why, tmp
     assert why in " ".join(json.loads((tmp_path / "out" / "summary.json").read_text())["notes"])
     assert why in pc.load(tmp_path / "out" / "fit.nc").summary()
     assert main(["fit", *files, "--out", str(tmp_path / "other"), "--model", "lcdm"]) == 1
+
+
+def one_pass(learning):
+    """Each of 150 students answers 60 items once, in an order of their own."""
+    random, q = np.random.default_rng(0), pd.DataFrame(np.eye(3, dtype=int).repeat(20, 0)).rename_axis("item")
+    item = random.permuted(np.tile(np.arange(60), (150, 1)), axis=1)
+    learnt_at = random.uniform(-20, 70, (150, 3)) if learning else random.choice([-1, 99], (150, 3))
+    known = np.take_along_axis(learnt_at, item // 20, 1) < np.arange(60)
+    score = (random.random(item.shape) < 0.2 + 0.65 * known).astype(int)
+    log = pd.DataFrame({"student": np.arange(150).repeat(60), "item": item.ravel(), "score": score.ravel()})
+    return q.add_prefix("a"), log.assign(order=range(len(log)))
+
+
+def test_an_order_that_predicts_chooses_tracing_but_rows_alone_never_do():
+    q, log = one_pass(learning=True)
+    assert "better in their order" in pc.default_model(q, log).reason
+    assert isinstance(pc.default_model(q, log.drop(columns="order")), pc.LCDM)
+    assert isinstance(pc.default_model(q, pc.read_responses(log, repeats="first")), pc.LCDM)
+    assert isinstance(pc.default_model(*one_pass(learning=False)), pc.LCDM)
+
+
+@pytest.mark.parametrize(("again", "kind"), [(400, pc.LCDM), (500, pc.Tracing)])
+def test_over_a_twentieth_of_repeats_chooses_tracing(again, kind):
+    q, log = one_pass(learning=False)
+    assert isinstance(pc.default_model(q, pd.concat([log, log[:again]]).drop(columns="order")), kind)

@@ -114,6 +114,8 @@ FITS = {
     "no data": lambda: pc.fit(known()),
     "transition": lambda: pc.fit(pc.Transition(Q, hierarchy=EDGES), sittings(Q), SHORT, groups=HALVES),
     "transition by likelihood": lambda: pc.fit(pc.Transition(Q, "dina"), sittings(Q, (1, 2)), ROUGH, prior=False),
+    "tracing": lambda: fitted(pc.Tracing(Q, EDGES), None, weights=1 + np.arange(STUDENTS) % 3),
+    "classic tracing by likelihood": lambda: fitted(pc.Tracing.classic(Q), None, prior=False),
     "pooled HierCDF": lambda: fitted(pc.HierCDF(Q, EDGES, pooling=True), SVI(max_rounds=2)),
     "HierCDF": lambda: fitted(pc.HierCDF(Q, EDGES, pooling=False), MAP(max_steps=2)),
     "IRT": lambda: fitted(pc.Baseline(Q), SVI(max_rounds=2)),
@@ -141,15 +143,18 @@ REFUSED = {
     "pgmpy tables": OF_COEFFICIENTS + "dif",
     "no parameters": OF_ESTIMATES,
     "one student": OF_ESTIMATES + OF_PAIRS,
-    "no answers": OF_ESTIMATES + OF_ANSWERS + "predict() report()",
+    "no answers": OF_ESTIMATES + OF_ANSWERS + "held_out() predict() report()",
     "no data": OF_ESTIMATES + OF_ANSWERS,
     "transition": OF_PATTERNS + "diagnosis_scores",
     "transition by likelihood": OF_PATTERNS + "diagnosis_scores group_differences",
+    "tracing": OF_PATTERNS + "diagnosis_scores held_out(new) prediction_scores(new)",
+    "classic tracing by likelihood": OF_PATTERNS + "diagnosis_scores held_out(new) prediction_scores(new) rates",
     "pooled HierCDF": OF_PATTERNS,
     "HierCDF": OF_PATTERNS + "mastery_interval mastery_sd log_likelihoods",
     "IRT": OF_PATTERNS + OF_READINESS + OF_MASTERY,
     "NeuralCD": OF_PATTERNS + OF_READINESS,
 }
+ONLY = {pc.Transition: ["item_drift", "plot_growth"], pc.Tracing: ["plot_learning", "plot_trajectory"]}
 # Where NaN is the documented answer. So it is in any row whose note says why.
 UNDEFINED = {
     "anchors": {"dif": {"statistic", "p_value", "p_holm", "effect"}},
@@ -160,6 +165,7 @@ UNDEFINED = {
         "validate_qmatrix": {f"{row:03b}" for row in range(1, 8)},
     },
     **{case: {"item_parameters": {"se"}} for case in ("pooled HierCDF", "HierCDF", "IRT", "NeuralCD")},
+    **{case: {"item_parameters": {"se"}} for case in ("tracing", "classic tracing by likelihood")},
 }
 ALWAYS = {"overwrite": True, "jobs": 1, "folds": 2, "bootstrap": 2, "draws": 4, "n": 2, "hierarchy": EDGES}
 OPTIONS = ("new", "test", "predictive")  # each is tried in a further call
@@ -187,6 +193,7 @@ def arguments(fit, folder):
         "test": test,
         "pairs": test,
         "student": 0,
+        "students": 3,
         "purpose": "this",
         "outcomes": fit.model.triples(new)[2],
     }
@@ -263,9 +270,8 @@ def test_every_call_works_or_is_refused(case, tmp_path):
             if columns := {column for column, x in found if not np.isfinite(x).all()}:
                 undefined.setdefault(name.partition("(")[0], set()).update(columns)
         pyplot.close("all")
-    expected = REFUSED.get(case, "").split() + ["item_drift", "plot_growth"] * (
-        not isinstance(fit.model, pc.Transition)
-    )
+    expected = REFUSED.get(case, "").split()
+    expected += [name for kind, names in ONLY.items() if not isinstance(fit.model, kind) for name in names]
     assert set(expected) <= {*every, *(name.partition("(")[0] for name in every)}
     expected = {name for name in every if name in expected or name.partition("(")[0] in expected}
     if not len(fit.data):  # it scores only the students that it is given

@@ -78,7 +78,7 @@ def test_the_engines_side_by_side():
     assert modes.max() < 0.25 and modes.max() - modes.min() < 0.01
 
 
-@pytest.mark.parametrize("name", ["hierarchies", "engines", "posterior", "occasions"])
+@pytest.mark.parametrize("name", ["hierarchies", "engines", "posterior", "occasions", "practice"])
 def test_a_notebook_runs_and_is_stored_with_plots(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]

@@ -97,14 +97,14 @@ class Density:
             )
         return z
 
-    def information(self, problem: FilteredProblem) -> Tensor:
-        """(1, D), with ones for an extension's sites."""
-        known, ones = problem.information(), self.like.new_ones
+    def information(self, problem: FilteredProblem, z: Tensor | None = None) -> Tensor:
+        """(1, D) at this point or the start, with ones for an extension's sites."""
+        known, ones = problem.information(None if z is None else self.space.values(z[0])), self.like.new_ones
         return torch.cat([known.get(name, ones(shape)).flatten() for name, shape in self.space.shapes.items()])[None]
 
     def sketch(self, problem: FilteredProblem, z: Tensor) -> Gaussian:
         """The normal at the peak ``z`` (1, D), as far as some hundreds of gradients show it. Its rank may be low."""
-        unit, slope = self.information(problem)[0].rsqrt(), lbfgs.value_and_gradient(self, z)[1]
+        unit, slope = self.information(problem, z)[0].rsqrt(), lbfgs.value_and_gradient(self, z)[1]
         rank = SKETCH // 2 if problem.n_answers > LONG else SKETCH
         whole = len(unit) <= rank * LANCZOS
         with progress_bar("Uncertainty", len(unit) if whole else rank * LANCZOS) as bar:

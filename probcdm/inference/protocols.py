@@ -96,8 +96,8 @@ class FilteredProblem(SizedProblem, Protocol):
     def start(self) -> Values:
         """One value of each of the model's own sites."""
 
-    def information(self) -> Values:
-        """For each of them roughly the diagonal of the posterior's precision, in unconstrained coordinates."""
+    def information(self, at: Values | None = None) -> Values:
+        """Roughly the diagonal of the posterior's precision, in unconstrained coordinates: here, or at the start."""
 
 
 @dataclass

@@ -31,7 +31,7 @@ from probcdm.settings import COUNT, PROBABILITY
 
 MAX_CELLS = 2**28  # of a trajectory
 WEEK = 7 * DAY
-DRAWS = 200  # behind an interval
+NUDGE = 1e-4  # of a finite difference, in standard deviations
 
 
 class TracingFit(Fit):
@@ -223,6 +223,11 @@ class TracingFit(Fit):
         each = [terms(one(draws, d)) for d in range(n_draws(draws))]
         return {name: torch.stack([own[name] for own in each]) for name in each[0]}
 
+    def _table(self, draws: Values, terms: Callable[[Values], Values]) -> tuple[list[str], np.ndarray]:
+        """The terms' names, and (draws, each attribute's or item's terms in turn)."""
+        found = self._over(draws, terms)
+        return list(found), torch.stack([*found.values()], 2).flatten(1).cpu().numpy()
+
     def rates(self, *, level: float | None = 0.95) -> pd.DataFrame:
         """Each attribute's rates, averaged over the population.
 
@@ -239,30 +244,29 @@ class TracingFit(Fit):
             losing it in a week without practice, or without timestamps in 100 other answers; "guess" and "slip" are
             means over its items. "start" and "learn" are for a student who has the prerequisites.
         """
-        found = self._over(self.estimate.draws, self._attribute_terms)
-        index = pd.MultiIndex.from_product([self.model.qmatrix.attributes, found], names=["attribute", "rate"])
-        drawn = torch.stack([*found.values()], 2).flatten(1).cpu().numpy()
+        names, drawn = self._table(self.estimate.draws, self._attribute_terms)
+        index = pd.MultiIndex.from_product([self.model.qmatrix.attributes, names], names=["attribute", "rate"])
         table = pd.DataFrame({"estimate": drawn.mean(axis=0)}, index)
         if level is None:
             return table
         PROBABILITY.require("level", level)
-        freedom = np.inf
-        if self.laplace is not None:
-            with isolated(0, self.device):
-                found = self._over(self.laplace.sample(DRAWS), self._attribute_terms)
-            drawn, root = torch.stack([*found.values()], 2).flatten(1).cpu().numpy(), self.laplace.normal.root
-            freedom = root.shape[1] if root.shape[1] < root.shape[0] else freedom  # it is made of so few draws
-        elif self.n_draws == 1:
+        if self.n_draws > 1:
+            low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0)
+            return table.assign(se=drawn.std(axis=0), low=low, high=high)
+        if self.laplace is None:
             raise DataError("Without the prior, rates have no intervals. Fit with prior=True, or pass level=None.")
-        reach = special.stdtrit(freedom, (1 + level) / 2) * special.logit(drawn.clip(1e-12, 1 - 1e-12)).std(axis=0)
-        centre = special.logit(table["estimate"])
-        return table.assign(se=drawn.std(axis=0), low=special.expit(centre - reach), high=special.expit(centre + reach))
+        # The delta method, on log-odds. A root of low rank is a sample of that size, so it takes Student's t.
+        rate, mean, root = drawn[0].clip(1e-12, 1 - 1e-12), self.laplace.normal.mean, self.laplace.normal.root
+        nudged = self._table(self.laplace.space.values(mean + NUDGE * root.T), self._attribute_terms)[1]
+        se = np.linalg.norm(nudged - drawn, axis=0) / NUDGE
+        freedom = root.shape[1] if root.shape[1] < root.shape[0] else np.inf
+        centre, reach = special.logit(rate), special.stdtrit(freedom, (1 + level) / 2) * se / (rate * (1 - rate))
+        return table.assign(se=se, low=special.expit(centre - reach), high=special.expit(centre + reach))
 
     def item_parameters(self) -> pd.DataFrame:
         """Each item's guess and slip: columns item, term, estimate and se. Only a sampled fit has an se."""
-        found, items = self._over(self.estimate.draws, self._item_terms), self.model.qmatrix.items
-        drawn = torch.stack([*found.values()], 2).flatten(1).cpu().numpy()
-        table = pd.MultiIndex.from_product([items, found], names=["item", "term"]).to_frame(index=False)
+        names, drawn = self._table(self.estimate.draws, self._item_terms)
+        table = pd.MultiIndex.from_product([self.model.qmatrix.items, names], names=["item", "term"]).to_frame(False)
         return table.assign(estimate=drawn.mean(axis=0), se=drawn.std(axis=0) if len(drawn) > 1 else np.nan)
 
     @property

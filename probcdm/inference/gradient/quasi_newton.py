@@ -59,7 +59,8 @@ class QuasiNewton:
         problem, density = self.check(problem, prior), Density(problem)
         with progress_bar("Quasi-Newton") as bar:
             if isinstance(problem, FilteredProblem):
-                origin, information = density.start(self.start, math.inf), density.information(problem)
+                origin = density.start(self.start, math.inf)
+                information = density.information(problem, origin if self.start else None)
             else:
                 origin = density.start(self.start or self._after_em(problem), INSIDE)
                 information = self._information(problem, density.space, origin) + 1

@@ -15,10 +15,12 @@ import numpy as np
 
 from probcdm.marginal.chains.tape import HALF, ONE, ZERO, bayes, compiled, mean, mix
 
-# Beliefs are (K + 1, 4) numbers of rows. Each attribute has these, and the entry at which it was last practised:
-READY, UNREADY, EITHER, LAST = range(4)
+# Beliefs are (K + 1, 6) numbers of rows. Each attribute has three, then the entry at which it was last practised, and
+# room for the chances of the present answer with it and without it.
+READY, UNREADY, EITHER, LAST, HAS, LACKS = range(6)
 ABILITY, FORM = range(2)  # the student has these, on the last line, and likewise LAST
 MASTERED, READY_TO_LEARN, PRACTICE = -1, -2, -3  # stand in for an item, in an entry that reads every attribute
+REACH = 6  # ancestors that an answer tells about, unless there are more parents
 BINS = 2  # to each doubling of a gap
 
 
@@ -47,7 +49,10 @@ class Lists(NamedTuple):
 class Graph(NamedTuple):
     needs: Lists  # of each item
     parents: Lists
+    children: Lists
     ancestors: Lists  # parents before children; one list more has every attribute
+    near: Lists  # the ancestors that an answer tells about, nearest first
+    through: Lists  # for each of those, its child on the way
 
 
 @numba.njit(inline="always")
@@ -76,13 +81,6 @@ def _combine(tape: np.ndarray, beliefs: np.ndarray, parents: Lists, k: int) -> N
 
 
 @compiled
-def _fade(tape: np.ndarray, beliefs: np.ndarray, lost: int, parents: Lists, k: int) -> None:
-    for branch in range(1 + (len(listed(parents, k)) > 0)):
-        beliefs[k, branch] = mix(tape, beliefs[k, branch], ONE, lost)
-    _combine(tape, beliefs, parents, k)
-
-
-@compiled
 def _unequal(tape: np.ndarray, beliefs: np.ndarray, needs: np.ndarray, conjunctive: int) -> int:
     """The chance that the student is unequal to an item."""
     average = beliefs[needs[0], EITHER]
@@ -92,17 +90,41 @@ def _unequal(tape: np.ndarray, beliefs: np.ndarray, needs: np.ndarray, conjuncti
 
 
 @compiled
-def _observe(tape: np.ndarray, beliefs: np.ndarray, parents: Lists, k: int, has: int, lacks: int, right: bool) -> None:
-    """Take in an answer with these chances of success, and pass what it says of being ready to each parent."""
-    own = listed(parents, k)
-    if len(own):
-        ready, unready = mix(tape, has, lacks, beliefs[k, READY]), mix(tape, has, lacks, beliefs[k, UNREADY])
-        for parent in own:
-            with_it = mix(tape, ready, unready, _any_lacking(tape, beliefs, own, parent))
-            for branch in range(EITHER + 1):
-                beliefs[parent, branch] = bayes(tape, beliefs[parent, branch], with_it, unready, right)
-    for branch in range(1 + (len(own) > 0)):
-        beliefs[k, branch] = bayes(tape, beliefs[k, branch], has, lacks, right)
+def _observe(tape: np.ndarray, beliefs: np.ndarray, graph: Graph, k: int, right: bool) -> None:
+    """Take in an answer, and pass what it says of being ready up to the near ancestors."""
+    near, through = listed(graph.near, k), listed(graph.through, k)
+    for n in range(len(near)):
+        child, parent = beliefs[through[n]], beliefs[near[n]]
+        ready = mix(tape, child[HAS], child[LACKS], child[READY])
+        parent[LACKS] = mix(tape, child[HAS], child[LACKS], child[UNREADY])
+        others = _any_lacking(tape, beliefs, listed(graph.parents, through[n]), near[n])
+        parent[HAS] = mix(tape, ready, parent[LACKS], others)
+    for n in range(len(near), -1, -1):
+        told = near[n - 1] if n else k
+        for branch in range(1 + (len(listed(graph.parents, told)) > 0)):
+            beliefs[told, branch] = bayes(tape, beliefs[told, branch], beliefs[told, HAS], beliefs[told, LACKS], right)
+        if n:
+            _combine(tape, beliefs, graph.parents, told)
+
+
+@compiled
+def _move(tape: np.ndarray, beliefs: np.ndarray, graph: Graph, k: int, forget: int, stuck: tuple[int, int]) -> None:
+    """Forget or learn. A student whom that makes ready for a child, or unready, brings along what they had of it."""
+    own, parents = beliefs[k], listed(graph.parents, k)
+    unready = _any_lacking(tape, beliefs, parents, k)
+    for child in listed(graph.children, k):
+        if beliefs[child, LAST] >= 0:
+            own[EITHER] = mix(tape, own[READY], own[UNREADY], unready)
+            with_, without = beliefs[child, READY], beliefs[child, UNREADY]
+            if stuck[READY] != ONE:
+                learnt = bayes(tape, own[EITHER], forget, mix(tape, stuck[READY], stuck[UNREADY], unready), np.False_)
+                beliefs[child, READY] = mix(tape, with_, without, learnt)
+            if forget != ZERO:
+                before = _any_lacking(tape, beliefs, listed(graph.parents, child), child)
+                beliefs[child, UNREADY] = mix(tape, with_, without, bayes(tape, before, forget, ONE, np.True_))
+    for branch in range(1 + (len(parents) > 0)):
+        own[branch] = mix(tape, forget, stuck[branch], own[branch])
+    own[EITHER] = mix(tape, own[READY], own[UNREADY], unready)
 
 
 @compiled
@@ -124,10 +146,10 @@ def answer(
     ability = mix(tape, rows.abilities[0], student[ABILITY], rows.ability_kept[since])
     form = mix(tape, HALF, student[FORM], rows.form_kept[since])
     for k in needs:
-        if beliefs[k, LAST] < 0:
-            for ancestor in listed(graph.ancestors, k):
-                _combine(tape, beliefs, parents, ancestor)
-        _fade(tape, beliefs, rows.lost[k, gap(clock, beliefs[k, LAST], now)], parents, k)
+        above = listed(graph.ancestors, k)
+        for n in range(0 if beliefs[k, LAST] < 0 else max(len(above) - REACH, 0), len(above)):
+            _combine(tape, beliefs, parents, above[n])
+        _move(tape, beliefs, graph, k, rows.lost[k, gap(clock, beliefs[k, LAST], now)], (ONE, ONE))
 
     unequal = _unequal(tape, beliefs, needs, rows.conjunctive[0])
     high, low = mix(tape, chances[0, 0], chances[0, 1], form), mix(tape, chances[1, 0], chances[1, 1], form)
@@ -139,15 +161,13 @@ def answer(
 
     for k in needs:
         lacking, beliefs[k, EITHER] = beliefs[k, EITHER], ZERO
-        has = mix(tape, high, low, _unequal(tape, beliefs, needs, rows.conjunctive[0]))
+        beliefs[k, HAS] = mix(tape, high, low, _unequal(tape, beliefs, needs, rows.conjunctive[0]))
         beliefs[k, EITHER] = ONE
-        lacks = mix(tape, high, low, _unequal(tape, beliefs, needs, rows.conjunctive[0]))
+        beliefs[k, LACKS] = mix(tape, high, low, _unequal(tape, beliefs, needs, rows.conjunctive[0]))
         beliefs[k, EITHER] = lacking
-        _observe(tape, beliefs, parents, k, has, lacks, right)
+        _observe(tape, beliefs, graph, k, right)
     for k in needs:
-        for branch in range(1 + (len(listed(parents, k)) > 0)):
-            beliefs[k, branch] = mix(tape, rows.forget[k], rows.stuck[k, branch], beliefs[k, branch])
-        _combine(tape, beliefs, parents, k)
+        _move(tape, beliefs, graph, k, rows.forget[k], (rows.stuck[k, READY], rows.stuck[k, UNREADY]))
         beliefs[k, LAST] = now
 
 
@@ -157,11 +177,11 @@ def read(
 ) -> None:
     """Let time pass, and put a number for each attribute among the results."""
     for k in listed(graph.ancestors, len(beliefs) - 1):
-        _fade(tape, beliefs, rows.lost[k, gap(clock, beliefs[k, LAST], now)], graph.parents, k)
+        _move(tape, beliefs, graph, k, rows.lost[k, gap(clock, beliefs[k, LAST], now)], (ONE, ONE))
         if what == MASTERED:
             found = mix(tape, ONE, ZERO, beliefs[k, EITHER])
         elif what == READY_TO_LEARN:
             found = mix(tape, beliefs[k, READY], ZERO, _any_lacking(tape, beliefs, listed(graph.parents, k), k))
         else:
             found = mix(tape, ZERO, rows.practice[k], beliefs[k, EITHER])
-        mean(tape, beliefs[-1, ABILITY], found, what < 0, place + k)
+        mean(tape, beliefs[-1, ABILITY], found, np.True_, place + k)

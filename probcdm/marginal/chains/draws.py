@@ -7,17 +7,17 @@ import numpy as np
 
 from probcdm.marginal.chains.beliefs import Graph, Rows, gap, listed
 from probcdm.marginal.chains.sweep import Entries
-from probcdm.marginal.chains.tape import HALF
+from probcdm.marginal.chains.tape import HALF, compiled
 
 
-@numba.njit(cache=True)
+# Numba renews its cache only when this file changes, so a test holds here a digest of the others: 835daef8
+@numba.njit(cache=True, no_cfunc_wrapper=True)
 def draw(
     entries: Entries, rows: Rows, graph: Graph, table: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A new score for each answer; and (students, K) what each has mastered at an entry that reads every attribute."""
     n_attributes, clock = len(rows.start), entries.clock
     right, mastered = np.zeros(len(clock), np.bool_), np.zeros((len(entries.starts) - 1, n_attributes), np.bool_)
-    shares = table[rows.abilities[0]].cumsum()[:-1]
     for student in range(len(mastered)):
         has, last, met = mastered[student], np.full(n_attributes, -1), np.zeros(n_attributes, np.bool_)
         lane = form = 0
@@ -25,7 +25,9 @@ def draw(
             item, first = entries.item[n], n == entries.starts[student]
             pause = gap(clock, n - 1 + first, n)
             if first or random.random() >= table[rows.ability_kept[pause], 0]:
-                lane = (shares < random.random()).sum()
+                lane, left = 0, random.random()
+                while lane + 1 < table.shape[1] and left > table[rows.abilities[0], lane]:
+                    lane, left = lane + 1, left - table[rows.abilities[0], lane]
             if first or random.random() >= table[rows.form_kept[pause], 0]:
                 form = random.random() < table[HALF, 0]
             needs = listed(graph.ancestors, n_attributes) if item < 0 else listed(graph.needs, item)
@@ -49,7 +51,7 @@ def draw(
     return right, mastered
 
 
-@numba.njit(cache=True)
+@compiled
 def _unready(has: np.ndarray, attributes: np.ndarray) -> int:
     """1 if any of them is lacking."""
     found = 0

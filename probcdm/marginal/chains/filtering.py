@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import networkx as nx
@@ -13,7 +13,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from probcdm.marginal.chains.beliefs import ABILITY, BINS, FORM, LAST, Graph, Lists, Rows
+from probcdm.marginal.chains.beliefs import ABILITY, BINS, FORM, LACKS, LAST, REACH, Graph, Lists, Rows
 from probcdm.marginal.chains.draws import draw
 from probcdm.marginal.chains.sweep import BLOCK, UNKNOWN, Entries, Workspace, sweep
 from probcdm.marginal.chains.tape import HALF, ONE, ZERO
@@ -61,11 +61,17 @@ def graph_of(needs: np.ndarray, edges: np.ndarray) -> Graph:
     graph = nx.transitive_reduction(graph)
     place = {k: n for n, k in enumerate(nx.topological_sort(graph))}
     ancestors = [sorted(nx.ancestors(graph, k), key=place.__getitem__) for k in range(len(graph))]
+    steps = [
+        list(islice(nx.bfs_edges(graph, k, reverse=True), max(REACH, graph.in_degree(k)))) for k in range(len(graph))
+    ]
     by_item = sparse.csr_array(needs)
     return Graph(
-        Lists(by_item.indptr.astype(np.int64), by_item.indices.astype(np.int64)),
-        _lists([sorted(graph.predecessors(k)) for k in range(len(graph))]),
-        _lists([*ancestors, list(place)]),
+        needs=Lists(by_item.indptr.astype(np.int64), by_item.indices.astype(np.int64)),
+        parents=_lists([sorted(graph.predecessors(k)) for k in range(len(graph))]),
+        children=_lists([sorted(graph.successors(k)) for k in range(len(graph))]),
+        ancestors=_lists([*ancestors, list(place)]),
+        near=_lists([[parent for _, parent in own] for own in steps]),
+        through=_lists([[child for child, _ in own] for own in steps]),
     )
 
 
@@ -83,18 +89,22 @@ class Filter:
 
     def _most_steps(self) -> int:
         """A bound on the steps of one block."""
-        needs, parents, ancestors = self.graph
-        n_parents, n_needs = np.diff(parents.starts), np.diff(needs.starts)
+        graph = self.graph
+        n_parents, n_needs = np.diff(graph.parents.starts), np.diff(graph.needs.starts)
 
         def totals(lists: Lists, cost: np.ndarray) -> np.ndarray:
             return np.diff(np.append(0, cost[lists.members].cumsum())[lists.starts])
 
-        refresh = totals(ancestors, n_parents + 1)
-        by_item = 9 + totals(needs, refresh[:-1] + n_parents * (n_parents + 6) + 14) + 4 * n_needs**2
+        refresh, upward = (
+            totals(graph.ancestors, n_parents + 1),
+            totals(graph.through, n_parents + 3) + totals(graph.near, n_parents + 3),
+        )
+        move = totals(graph.children, n_parents + 6) + n_parents + 3
+        by_item = 9 + totals(graph.needs, refresh[:-1] + upward + 2 * move + 8) + 4 * n_needs**2
         item, known = self.entries.item, self.entries.score != UNKNOWN
         steps = np.append(0, np.where(known, by_item[item.clip(0)], 0).cumsum())
         block = (steps[BLOCK:] - steps[:-BLOCK]).max() if len(steps) > BLOCK else steps[-1]
-        return int(block + by_item.max() + 2 * refresh[-1] + 4 * self.n_attributes + 1)
+        return int(block + by_item.max() + (move + n_parents + 2).sum())
 
     def _rows(self, rates: Rates) -> Rows:
         """Where each table lies in :meth:`_table`."""
@@ -115,7 +125,7 @@ class Filter:
     def _workspace(self, table: np.ndarray, rows: Rows) -> Workspace:
         tape = np.empty((self._steps + 1, 5), dtype=np.int64)
         tape[0, 1] = len(table)
-        saved = np.empty((self._blocks, self.n_attributes + 1, LAST + 1), dtype=np.int64)
+        saved = np.empty((self._blocks, self.n_attributes + 1, LACKS + 1), dtype=np.int64)
         saved[0, :-1, :LAST], saved[0, -1], saved[0, :, LAST] = rows.start[:, [0, 1, 0]], ZERO, -1
         saved[0, -1, [ABILITY, FORM]] = rows.abilities[0], HALF
         kept = (self._blocks - 1) * min(LAST * (self.n_attributes + 1), 2 * self._steps)

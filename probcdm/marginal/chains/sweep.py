@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from probcdm.marginal.chains.beliefs import LAST, Graph, Rows, answer, read
-from probcdm.marginal.chains.tape import backward, compiled, forward
+from probcdm.marginal.chains.tape import OPTIONS, backward, compiled, forward
 
 BLOCK = 256  # entries, whose rows stay in the processor's cache
 UNKNOWN = -1  # the score of an entry that is asked about and changes nothing
@@ -30,8 +31,8 @@ class Workspace(NamedTuple):
     tape: np.ndarray
     rows: np.ndarray  # (constants and tables + steps + beliefs kept between blocks, lanes)
     slopes: np.ndarray
-    saved: np.ndarray  # (blocks, K + 1, 4) the beliefs before each block
-    beliefs: np.ndarray  # (2, K + 1, 4) the second is for a question
+    saved: np.ndarray  # (blocks, K + 1, 6) the beliefs before each block
+    beliefs: np.ndarray  # (2, K + 1, 6) the second is for a question
     lanes: tuple[bool, ...]  # a tuple's length is known to the compiler
 
 
@@ -82,7 +83,8 @@ def _hand_over(work: Workspace, block: int, free: int, back: bool) -> int:
     return free
 
 
-@compiled
+# Numba renews its cache only when this file changes, so a test holds here a digest of the others: 835daef8
+@numba.njit(**OPTIONS, cache=True)
 def sweep(
     entries: Entries, starts: np.ndarray, rows: Rows, graph: Graph, work: Workspace, seeds: np.ndarray, out: np.ndarray
 ) -> None:

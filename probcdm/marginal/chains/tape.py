@@ -18,7 +18,8 @@ ZERO, ONE, HALF = cast(list[int], np.arange(3))  # from 1 on, the constant row n
 MIX, BAYES, MEAN = cast(list[int], np.arange(3))
 
 # Nothing here allocates, so arrays need no reference counts, which threads would contend for.
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)
+OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+compiled = numba.njit(**OPTIONS, forceinline=True, no_cpython_wrapper=True)  # for calls from compiled code alone
 
 
 @compiled

@@ -23,11 +23,11 @@ GAP = 1.0, 5.0  # log-odds between a master and another
 MOST_LEARN = 0.7
 MOST_CONJUNCTIVE = 0.3
 MOST_FADE = 0.6  # time alone makes mastery unsure, and only answers show that it is gone
+MOST_DRIFT = 0.02
 MOST_LOADING = MOST_FORM = 1.5
 EASE_SPREAD = 0.25  # an attribute's difficulty belongs in its mastery
-CUSHION = (
-    0.5  # a master feels this much less of a disadvantage, and more of an advantage; on a hard log, others the reverse
-)
+# A master feels this much less of a disadvantage, and more of an advantage. On a hard log, others feel the reverse.
+CUSHION = 0.5
 USUAL, STEEP = 0.6, 15  # a log's hardness is this slope times how far its share of right answers lies below that
 
 
@@ -61,11 +61,11 @@ class Equations:
         by_attribute |= {"forget": (-4.5, 1.5)} if on.forgetting else {}
         by_attribute |= {"fade": (-2.5, 2.5)} if on.fading else {}
         by_item = ["item_ease", "item_gap", *["item_loading"] * on.ability] * on.item_effects
-        self.pooled = dict.fromkeys(by_attribute, n_attributes) | dict.fromkeys(by_item, n_items)
+        self.pooled: dict[str, int] = dict.fromkeys(by_attribute, n_attributes) | dict.fromkeys(by_item, n_items)
         self.single = {f"{name}_mean": prior for name, prior in by_attribute.items()}
         for used, priors in (
             (on.ability, {"ability_on_start": (0.3, 0.7), "ability_on_learn": (0.3, 0.5), "loading_mean": (-1, 1)}),
-            (on.ability, {"drift": (-6, 1.5), "form": (-1.5, 1), "form_change": (-2.5, 1)}),
+            (on.ability, {"drift": (-2.2, 1.5), "form": (-1.5, 1), "form_change": (-2.5, 1)}),
             (on.ability and timed, {"drift_power": (0, 1), "form_power": (0, 1)}),
             (on.fading, {"fade_power": (0, 1), "fade_limit": (1, 1.5)}),
             (on.fading and on.ability, {"ability_on_fade": (0, 1)}),
@@ -124,27 +124,29 @@ class Equations:
         span = gaps / DAY if self.timed else (gaps - 1) / OTHERS
         hazard = (v["fade_mean"] + v["fade"]).exp()[:, None] * span.clamp(min=EDGE) ** v["fade_power"].sigmoid()
         limit = (v["fade_limit"] + v.get("ability_on_fade", 0) * self.ability).sigmoid()
-        return (-(-hazard).expm1() * (span > 0))[..., None] * (self._cap(MOST_FADE) * limit)
+        lost = (-(-hazard).expm1() * (span > 0))[..., None] * (self._cap(MOST_FADE) * limit)
+        return lost.clamp(min=EDGE)
 
     def _kept(self, rate: Tensor, power: Tensor | None, gaps: Tensor) -> Tensor:
         """(gaps, 1) the chance that ability, or form, lasts through a pause."""
         span = torch.ones_like(gaps) if power is None else (1 + gaps / MINUTE) ** power.sigmoid()
-        return (-rate.exp() * span).exp()[:, None]
+        return (-rate * span).exp()[:, None]
 
     def rates(self, v: Values, item: Tensor, met: Tensor, gaps: Tensor) -> Rates:
         """From one value of each site, for these cases of an item that was met before or not, and these gaps."""
         on = self.on
         start = self._by_lane(v, "start", v.get("ability_on_start", self.zero).exp()).clamp(EDGE, 1 - EDGE)
         learn = (self._cap(MOST_LEARN) * self._by_lane(v, "learn", v.get("ability_on_learn", 0))).clamp(EDGE, 1 - EDGE)
+        drift = self._cap(MOST_DRIFT) * v.get("drift", self.zero).sigmoid()
         return Rates(
             abilities=self.shares[None],
-            ability_kept=self._kept(v["drift"], v.get("drift_power"), gaps) if on.ability else None,
-            form_kept=self._kept(v["form_change"], v.get("form_power"), gaps) if on.ability else None,
+            ability_kept=self._kept(drift, v.get("drift_power"), gaps) if on.ability else None,
+            form_kept=self._kept(v["form_change"].exp(), v.get("form_power"), gaps) if on.ability else None,
             answers=self.answers(v, item, met),
             conjunctive=MOST_CONJUNCTIVE * v["conjunctive"].sigmoid().view(1, 1) if "conjunctive" in v else None,
             start=1 - self._by_branch(v, "start", start),
             stuck=1 - self._by_branch(v, "learn", learn),
-            forget=self._by_lane(v, "forget") if on.forgetting else None,
+            forget=self._by_lane(v, "forget").clamp(EDGE, 1 - EDGE) if on.forgetting else None,
             lost=self.lost(v, gaps) if on.fading else None,
             practice=1 / learn.detach(),
         )

@@ -35,7 +35,7 @@ class TracingProblem(BoundEquations):
 
     def program(self, table: bool = False) -> Tensor:
         """Sample the rates, then observe each answer given the student's earlier ones, with their states summed out."""
-        particles, values = flattened(self.extension(sample(self.priors, {})), event_shapes(self.priors))
+        particles, values = flattened(self.extension(sample(self.priors, {}, shared=False)), event_shapes(self.priors))
         rates = [self.answers.rates(one(values, p)) for p in range(particles.numel())]
         return pyro.sample(ANSWERS, Forecasts(self.answers.filter, rates, particles, self.weight), obs=self.scores)
 

@@ -85,18 +85,19 @@ class BoundEquations(BoundModel):
     def start(self) -> Values:
         return dict(self._start)
 
-    def information(self) -> Values:
-        return {name: self._information[name] + 1 / prior.variance for name, prior in self.priors.items()}
+    def information(self, at: Values | None = None) -> Values:
+        own = self._information if at is None else self._probed(at, 0)
+        return {name: own[name] + 1 / prior.variance for name, prior in self.priors.items()}
 
     @cached_property
     def _information(self) -> Values:
-        return self._probed(np.random.default_rng(0))
+        return self._probed(self._start, 0)
 
-    def _probed(self, random: np.random.Generator) -> Values:
-        """The diagonal of the Fisher information at the start: the mean square of gradients under random signs."""
-        space, log = Unconstrained(self.priors), self.answers.filter
-        z = space.point({name: value[None] for name, value in self._start.items()})[0]
-        chance = log.likelihoods(log.results(self.answers.rates(self._start)))
+    def _probed(self, at: Values, seed: int) -> Values:
+        """The diagonal of the Fisher information: the mean square of gradients under random signs."""
+        space, log, random = Unconstrained(self.priors), self.answers.filter, np.random.default_rng(seed)
+        z = space.point({name: value[None] for name, value in at.items()})[0]
+        chance = log.likelihoods(log.results(self.answers.rates(at)))
         size = np.sqrt(self.weight * chance / (1 - chance))
 
         def signed(z: Tensor) -> Tensor:
@@ -107,7 +108,7 @@ class BoundEquations(BoundModel):
     @torch.no_grad()
     def learn(self) -> Values:
         """Each spread, by MacKay's rule: the squared deviations, over the number of them that the answers determine."""
-        space, random = Unconstrained(self.priors), np.random.default_rng(1)
+        space = Unconstrained(self.priors)
         learnt = {"share_right": self.scores @ self.scores.new_tensor(self.weight / self.weight.sum())}
         self.hold(learnt)
         self._start = self._centres()
@@ -123,10 +124,10 @@ class BoundEquations(BoundModel):
                 found = self.answers.filter.log_likelihood(self.answers.rates(values), self.weight)
                 return (found + log_prior(self.priors, values))[None]
 
-            for _ in range(ROUNDS):
+            for turn in range(ROUNDS):
                 z = lbfgs.maximise_scaled(objective, flat(self._start), flat(self.information()), STEPS, 0)[0]
                 self._start = space.values(z[0])
-                new = self._probed(random)
+                new = self._probed(self._start, 1 + turn)
                 self._information = {name: own.lerp(self._information[name], 0.4) for name, own in new.items()}
                 for name in self.equations.learnable:
                     determined = (self._information[name] / self.information()[name]).sum()
