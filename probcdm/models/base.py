@@ -135,6 +135,7 @@ class Model:
             asked, right = (sparse.csr_array((own, (student, item)), data.shape) for own in counts)
         else:
             marks = data.marks
+            marks.sort_indices()  # they are shared, so SciPy must find no cause to sort them
             flags = marks.data != 0, marks.data > 0
             asked, right = (sparse.csr_array((own, marks.indices, marks.indptr), data.shape) for own in flags)
         return asked, right

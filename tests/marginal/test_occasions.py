@@ -81,7 +81,7 @@ def test_drawn_counts_average_to_the_expected_ones(case):
 
 
 def test_a_long_chain_does_not_underflow():
-    q = pd.DataFrame(1, range(400), ["a"])
-    sim = pc.simulate(pc.Transition(q), 3, occasions=60)
+    q = pd.DataFrame(1, range(2000), ["a"])
+    sim = pc.simulate(pc.Transition(q), 3, occasions=40)
     assert -np.inf < sim.truth.log_likelihood < -1e4
     np.testing.assert_allclose(sim.truth.mastery(occasion=30), sim.history.loc["30"], atol=1e-6)
