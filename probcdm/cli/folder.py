@@ -31,7 +31,7 @@ class Folder:
         with suppress(OSError, ValueError, KeyError, TypeError):
             earlier = json.loads((self.path / "summary.json").read_bytes())["files"]
             stale = (self.path / name for name in possible if name in earlier and name not in names)
-            self._stale += [path for path in stale if not any(map(path.samefile, self._inputs))]
+            self._stale += [path for path in stale if path.exists() and not any(map(path.samefile, self._inputs))]
         self._check()
 
     def _check(self) -> None:

@@ -149,10 +149,8 @@ class TransitionFit(Fit):
         (asked, row), result = np.unique(student, return_inverse=True), np.empty(len(student))
         success = self._thinned.answers[:, :1].exp()
         for run in posteriors.runs(len(asked), len(self.occasions) * len(data.items)):
-            own, rates = (
-                (row >= run[0]) & (row <= run[-1]),
-                self._ask(data.take(asked[run]), lambda p: p.item_means(success)),
-            )
+            own = (row >= run[0]) & (row <= run[-1])
+            rates = self._ask(data.take(asked[run]), lambda posterior: posterior.item_means(success))
             result[own] = rates[row[own] - run[0], t[own], 0, item[own]]
         return result
 
