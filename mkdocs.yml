@@ -26,6 +26,7 @@ nav:
   - The default prior: priors.md
   - network.md
   - hiercdf.md
+  - tracing.md
   - transition.md
   - engines.md
   - results.md

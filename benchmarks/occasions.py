@@ -3,10 +3,12 @@
 python benchmarks/occasions.py [--data FOLDER]
 
 The folder holds sim_occasions and probability, each with responses.csv and qmatrix.csv. Ours is timed from a table in
-memory to the default fit by unconstrained maximum likelihood. TDCM 0.3.0's figures are of its default fits.
+memory to the default fit by unconstrained maximum likelihood. Without Rscript and TDCM, its columns are empty.
 """
 
 import argparse
+import subprocess
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -17,19 +19,34 @@ from measure import measure
 
 import probcdm as pc
 
-TDCM = {"sim_occasions": ("lcdm", -21369.718), "probability": ("dina", -2611.255)}
+RULES = {"sim_occasions": "lcdm", "probability": "dina"}
 
 
 def maximum(frame, q, rule):
     return pc.fit(pc.Transition(q, rule, monotone=False), pc.read_responses(frame, occasion="time"), prior=False)
 
 
+def tdcm(frame, q, rule):
+    """Its seconds and log-likelihood, if it is installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder, "y.csv"), Path(folder, "q.csv")
+        sittings = [own.set_index("student")[q.index].add_suffix(f"_{t}") for t, own in frame.groupby("time")]
+        pd.concat(sittings, axis=1).to_csv(files[0], index=False), q.to_csv(files[1])
+        command = ["Rscript", Path(__file__).with_suffix(".R"), *files, rule.upper()]
+        try:
+            return map(float, subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-2:])
+        except (OSError, subprocess.SubprocessError):
+            return np.nan, np.nan
+
+
 def maxima(folder):
     rows = {}
-    for name, (rule, peer) in TDCM.items():
+    for name, rule in RULES.items():
         frame, q = pd.read_csv(folder / name / "responses.csv"), pd.read_csv(folder / name / "qmatrix.csv", index_col=0)
-        found = measure(partial(maximum, frame[frame["student"].duplicated(keep=False)], q, rule), 9)
-        rows[name] = {"log_likelihood": found.result.log_likelihood, "TDCM": peer, "seconds": found.seconds}
+        frame = frame[frame["student"].duplicated(keep=False)]
+        found, (seconds, peer) = measure(partial(maximum, frame, q, rule), 9), tdcm(frame, q, rule)
+        rows[name] = {"log_likelihood": found.result.log_likelihood, "TDCM's": peer, "seconds": found.seconds}
+        rows[name] |= {"TDCM's seconds": seconds, "faster": seconds / found.seconds}
     return pd.DataFrame.from_dict(rows, orient="index")
 
 

@@ -46,13 +46,13 @@ def streaks(fit, log):
     }
 
 
-def pybkt(train, test, forgets):
+def pybkt(train, test, forgets, **settings):
     from pyBKT.models import Model
 
     def named(log):
         return log.assign(order_id=np.arange(len(log)), skill_name=log["skill_id"].astype(str))
 
-    model, train, test = Model(seed=0, num_fits=1), named(train), named(test)
+    model, train, test = Model(seed=0, **settings), named(train), named(test)
     seconds = measure(lambda: model.fit(data=train.copy(), forgets=forgets)).seconds
     found = model.predict(data=test)
     return {"auc": ev.auc(found["correct"], found["correct_predictions"].fillna(0.5).clip(0, 1)), "seconds": seconds}
@@ -73,6 +73,7 @@ def published(folder):
         rows[name] = {**scores, "seconds": seconds, **streaks(fit, whole)}
     if find_spec("pyBKT"):
         rows |= {"pyBKT": pybkt(train, test, False), "pyBKT with forgetting": pybkt(train, test, True)}
+        rows["pyBKT from one start"] = pybkt(train, test, False, num_fits=1)
     print(folder.name, pd.DataFrame(rows).T.round(4).to_string(), sep="\n")
 
 

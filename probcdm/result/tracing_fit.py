@@ -190,7 +190,7 @@ class TracingFit(Fit):
     def _item_terms(self, values: Values) -> Values:
         """(J,) each, for the population on first meeting an item."""
         equations = self.problem.equations
-        items = torch.arange(len(equations.width), device=self.device)
+        items = torch.as_tensor(equations.kind, device=self.device)
         master, other = (equations.answers(values, items, torch.zeros_like(items)).mean(2) @ equations.shares).T
         return {"guess": other, "slip": 1 - master}
 
@@ -202,20 +202,19 @@ class TracingFit(Fit):
             by_lane["forget"] = rates.forget
         if rates.lost is not None:
             by_lane["fade"] = equations.lost(values, equations.zero[None] + (WEEK if self.timed else OTHERS + 1))[:, 0]
-        weight = self._answers_by_item[equations.item]
-
-        def total(by_pair: Tensor) -> Tensor:
-            return by_pair.new_zeros(len(rates.start)).index_add(0, equations.attribute, by_pair)
-
         found = {name: rate @ equations.shares for name, rate in by_lane.items()}
-        return found | {
-            k: total(weight * x[equations.item]) / total(weight) for k, x in self._item_terms(values).items()
-        }
+        item, attribute, share = self._item_shares
+        for name, by_item in self._item_terms(values).items():
+            found[name] = torch.zeros_like(found["start"]).index_add(0, attribute, share * by_item[item])
+        return found
 
     @cached
-    def _answers_by_item(self) -> Tensor:
-        line = self.problem.timeline
-        return self.problem.equations.zero.new_tensor(np.bincount(line.item, minlength=line.n_items) + 1e-6)
+    def _item_shares(self) -> list[Tensor]:
+        """For each pair of an item and an attribute that it needs: the two, and its share of that one's answers."""
+        line, (item, attribute) = self.problem.timeline, np.nonzero(self.model.qmatrix.matrix)
+        answers = np.bincount(line.item, minlength=line.n_items)[item] + 1e-6
+        shares = answers / np.bincount(attribute, answers)[attribute]
+        return [torch.as_tensor(own, device=self.device) for own in (item, attribute, shares)]
 
     @staticmethod
     @torch.no_grad()

@@ -71,7 +71,8 @@ def test_forecasts_agree_with_drawing_students(hierarchy):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_gradient_is_that_of_finite_differences(threads, monkeypatch):
-    monkeypatch.setattr("probcdm.marginal.chains.filtering.SHARE", 10)
+    monkeypatch.setattr("probcdm.marginal.chains.filtering.RUN", 10)
+    monkeypatch.setattr("probcdm.marginal.chains.filtering.KEPT", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     q = small_q().assign(d=np.arange(12) == 5).astype(int)
     data = pc.read_responses(random_log(q.index, [3, 600, 40, 300]), weights=[1, 2, 0.5, 1]).aligned(q.index)
@@ -94,7 +95,7 @@ def test_lanczos_gives_the_inverse_root():
     np.testing.assert_allclose(found, axes / sizes**0.5 @ axes.T @ noise, atol=5e-3)
 
 
-@pytest.mark.parametrize("name", ["sweep", "draws"])
+@pytest.mark.parametrize("name", ["recording", "replay", "draws"])
 def test_a_change_to_the_filter_renews_numbas_cache(name):
     folder = ROOT / "probcdm/marginal/chains"
     sources = [folder / "beliefs.py", folder / "tape.py", ROOT / "probcdm/numerics/lanes.py"]

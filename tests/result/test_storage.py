@@ -85,7 +85,7 @@ def test_a_fit_saved_by_an_earlier_release_opens(path):
 
 
 def test_every_earlier_release_has_its_files():
-    assert [sum(path.stem.startswith(f"format{n}-") for path in FIXTURES) for n in (1, 2)] == [6, 6]
+    assert [sum(path.stem.startswith(f"format{n}-") for path in FIXTURES) for n in (1, 2)] == [6, 5]
 
 
 def test_arviz_plots_the_trace_of_a_saved_file(frame, tmp_path):

@@ -25,6 +25,7 @@ from probcdm.settings import COUNT, NOT_NEGATIVE, check
 EM_STEPS = 3  # taken first, since they are long where the start is poor
 INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
 PROBES = 8
+ANSWERS = 40  # of a log, that count as a parameter in the tolerance
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class QuasiNewton:
     Parameters
     ----------
     tolerance : float
-        Stop when five steps in a row have each gained less than this for each parameter.
+        Stop when five steps in a row have each gained less than this for each parameter, or under tracing for
+        each 40 answers.
     max_steps : int
     start : dict of Tensor, optional
         Draws whose last is the start, such as an earlier fit's ``estimate.draws``.
@@ -59,17 +61,17 @@ class QuasiNewton:
         problem, density = self.check(problem, prior), Density(problem)
         with progress_bar("Quasi-Newton") as bar:
             if isinstance(problem, FilteredProblem):
-                origin = density.start(self.start, math.inf)
+                origin, size = density.start(self.start, math.inf), problem.n_answers / ANSWERS
                 information = density.information(problem, origin if self.start else None)
             else:
-                origin = density.start(self.start or self._after_em(problem), INSIDE)
+                origin, size = density.start(self.start or self._after_em(problem), INSIDE), problem.size
                 information = self._information(problem, density.space, origin) + 1
 
             def objective(z: Tensor) -> Tensor:
                 bar.update()
                 return density.objective(density.holding(z, origin), prior, float32=True)
 
-            tolerance = self.tolerance * density.space.size
+            tolerance = self.tolerance * size
             z, history, converged = lbfgs.maximise_scaled(objective, origin, information, self.max_steps, tolerance)
         advice = "Raise max_steps: engine=probcdm.inference.QuasiNewton(max_steps=...)."
         return Estimate(

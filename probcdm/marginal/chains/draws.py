@@ -6,11 +6,11 @@ import numba
 import numpy as np
 
 from probcdm.marginal.chains.beliefs import Graph, Rows, gap, listed
-from probcdm.marginal.chains.sweep import Entries
+from probcdm.marginal.chains.recording import Entries
 from probcdm.marginal.chains.tape import HALF, compiled
 
 
-# Numba renews its cache only when this file changes, so a test holds here a digest of the others: 835daef8
+# Numba renews its cache only when this file changes, so a test holds here a digest of the others: 328554dd
 @numba.njit(cache=True, no_cfunc_wrapper=True)
 def draw(
     entries: Entries, rows: Rows, graph: Graph, table: np.ndarray, random: np.random.Generator

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, pairwise
+from functools import cache, partial
+from itertools import islice
 from typing import NamedTuple
 
 import networkx as nx
@@ -15,10 +15,13 @@ from torch import Tensor
 
 from probcdm.marginal.chains.beliefs import ABILITY, BINS, FORM, LACKS, LAST, REACH, Graph, Lists, Rows
 from probcdm.marginal.chains.draws import draw
-from probcdm.marginal.chains.sweep import BLOCK, UNKNOWN, Entries, Workspace, sweep
-from probcdm.marginal.chains.tape import HALF, ONE, ZERO
+from probcdm.marginal.chains.recording import BLOCK, Entries, record
+from probcdm.marginal.chains.replay import replay
+from probcdm.marginal.chains.tape import HALF, LINES, MOST, ONE, ZERO
 
-SHARE = 10_000  # entries that repay a thread
+RUN = 2**13  # results, of a run of students
+STEPS = 16  # a first guess, for each result
+KEPT = 2**30  # bytes of tape, beyond which it is written afresh each time
 
 
 class Rates(NamedTuple):
@@ -48,10 +51,12 @@ def _lists(lists: list[list[int]]) -> Lists:
     return Lists(np.cumsum([0, *map(len, lists)]), np.array([k for own in lists for k in own], dtype=np.int64))
 
 
-def _zeros(rows: int, lanes: int) -> np.ndarray:
-    """A table that starts on a line of the processor's cache."""
-    room = np.zeros(rows * lanes + 8)
-    return room[-room.ctypes.data % 64 // 8 :][: rows * lanes].reshape(rows, lanes)
+def _padded(table: np.ndarray, rows: int) -> np.ndarray:
+    """With zeros up to so many rows, and starting on a line of the processor's cache."""
+    room = np.zeros(rows * table.shape[1] + 8)
+    found = room[-room.ctypes.data % 64 // 8 :][: len(room) - 8].reshape(rows, -1)
+    found[: len(table)] = table
+    return found
 
 
 def graph_of(needs: np.ndarray, edges: np.ndarray) -> Graph:
@@ -75,6 +80,14 @@ def graph_of(needs: np.ndarray, edges: np.ndarray) -> Graph:
     )
 
 
+class _Tape(NamedTuple):
+    """Of a run of students."""
+
+    lines: np.ndarray
+    blocks: np.ndarray
+    students: np.ndarray
+
+
 class Filter:
     """Sums each student's states out of a log, one answer after another."""
 
@@ -84,27 +97,8 @@ class Filter:
         longest = (entries.clock[end[end > first] - 1] - entries.clock[first[end > first]]).max(initial=0)
         self.gaps = 2 ** (np.arange(int(BINS * np.log2(1 + longest)) + 2) / BINS) - 1  # the least in each bin
         self._constants = 1 / np.array([np.inf, *range(1, max(np.diff(graph.needs.starts).max(), HALF) + 1)])
-        self._blocks = int((end - first).max(initial=0)) // BLOCK + 1
-        self._steps = self._most_steps()
-
-    def _most_steps(self) -> int:
-        """A bound on the steps of one block."""
-        graph = self.graph
-        n_parents, n_needs = np.diff(graph.parents.starts), np.diff(graph.needs.starts)
-
-        def totals(lists: Lists, cost: np.ndarray) -> np.ndarray:
-            return np.diff(np.append(0, cost[lists.members].cumsum())[lists.starts])
-
-        refresh, upward = (
-            totals(graph.ancestors, n_parents + 1),
-            totals(graph.through, n_parents + 3) + totals(graph.near, n_parents + 3),
-        )
-        move = totals(graph.children, n_parents + 6) + n_parents + 3
-        by_item = 9 + totals(graph.needs, refresh[:-1] + upward + 2 * move + 8) + 4 * n_needs**2
-        item, known = self.entries.item, self.entries.score != UNKNOWN
-        steps = np.append(0, np.where(known, by_item[item.clip(0)], 0).cumsum())
-        block = (steps[BLOCK:] - steps[:-BLOCK]).max() if len(steps) > BLOCK else steps[-1]
-        return int(block + by_item.max() + (move + n_parents + 2).sum())
+        self._tapes: dict[int, _Tape] = {}
+        self._cuts = np.unique(np.searchsorted(entries.place[entries.starts], np.arange(0, entries.place[-1], RUN)))
 
     def _rows(self, rates: Rates) -> Rows:
         """Where each table lies in :meth:`_table`."""
@@ -122,41 +116,48 @@ class Filter:
         """(rows, lanes) constants, and then the rates."""
         return np.vstack([self._constants[:, None].repeat(flat.shape[1], 1), flat.detach().cpu().numpy()])
 
-    def _workspace(self, table: np.ndarray, rows: Rows) -> Workspace:
-        tape = np.empty((self._steps + 1, 5), dtype=np.int64)
-        tape[0, 1] = len(table)
-        saved = np.empty((self._blocks, self.n_attributes + 1, LACKS + 1), dtype=np.int64)
-        saved[0, :-1, :LAST], saved[0, -1], saved[0, :, LAST] = rows.start[:, [0, 1, 0]], ZERO, -1
-        saved[0, -1, [ABILITY, FORM]] = rows.abilities[0], HALF
-        kept = (self._blocks - 1) * min(LAST * (self.n_attributes + 1), 2 * self._steps)
-        values, slopes = (_zeros(len(table) + len(tape) + kept, table.shape[1]) for _ in range(2))
-        values[: len(table)] = table
-        return Workspace(tape, values, slopes, saved, np.stack([saved[0], saved[0]]), (True,) * table.shape[1])
-
     def scored(self, score: np.ndarray) -> Filter:
-        """The same log with other answers."""
-        other = copy.copy(self)
-        other.entries = self.entries._replace(score=score)
-        return other
+        """The same log with these answers."""
+        same = np.array_equal(score, self.entries.score)
+        return self if same else Filter(self.graph, self.entries._replace(score=score))
 
-    def _run(self, table: np.ndarray, rows: Rows, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The results, and with any seeds the slopes. Each thread takes a run of students."""
-        results, starts = np.empty(self.entries.place[-1]), self.entries.starts
-        threads = int(np.clip(len(results) // SHARE, 1, torch.get_num_threads()))
-        cuts = [0, *np.searchsorted(starts, np.linspace(0, starts[-1], threads + 1)[1:-1]), len(starts) - 1]
+    def _recorded(self, run: int, rows: Rows, base: int) -> _Tape:
+        starts = self.entries.starts[self._cuts[run] : self._cuts[run + 1] + 1 if run + 1 < len(self._cuts) else None]
+        entries, students = self.entries._replace(starts=starts), np.append(0, (-(-np.diff(starts) // BLOCK)).cumsum())
+        beliefs = np.full((3, self.n_attributes + 1, LACKS + 1), ZERO)
+        beliefs[0, :-1, :LAST], beliefs[0, :, LAST] = rows.start[:, [0, 1, 0]], -1
+        beliefs[0, -1, [ABILITY, FORM]] = rows.abilities[0], HALF
+        blocks, room = np.empty(students[-1] + 1, dtype=np.int64), 1 + STEPS * np.ptp(entries.place[starts])
+        while True:
+            tape = np.empty((room, 5), dtype=np.int32)
+            tape[0] = 1
+            record(entries, rows, self.graph, beliefs, base, tape, blocks)
+            if (room := tape[0, LINES]) <= len(tape):
+                return _Tape(tape[:room], blocks, students)
 
-        def some(ends: tuple[int, int]) -> np.ndarray:
-            work = self._workspace(table, rows)
-            sweep(self.entries, starts[ends[0] : ends[1] + 1], rows, self.graph, work, seeds, results)
-            return work.slopes[len(self._constants) : len(table)]
+    def _run(self, table: np.ndarray, rates: Rates, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The results, and with any seeds the slopes. Each thread takes some runs of students."""
+        results, threads = np.empty(self.entries.place[-1]), max(1, min(len(self._cuts), torch.get_num_threads()))
+        rows, lanes = cache(partial(self._rows, rates)), (True,) * table.shape[1]
+
+        def some(thread: int) -> np.ndarray:
+            values, slopes = table, np.zeros(table.shape)
+            for run in range(thread, len(self._cuts), threads):
+                tape = self._tapes.get(run) or self._recorded(run, rows(), len(table))
+                if len(seeds) and run * tape.lines.nbytes < KEPT:  # gradients come by the hundred
+                    self._tapes[run] = tape
+                if (most := int(tape.lines[0, MOST])) > len(values):
+                    values, slopes = (_padded(own[: len(table)], 2 * most - len(table)) for own in (values, slopes))
+                replay(*tape, values, results, seeds, slopes, lanes)
+            return slopes[len(self._constants) : len(table)]
 
         with ThreadPoolExecutor(threads) as pool:
-            slopes, *others = (pool.map if threads > 1 else map)(some, pairwise(cuts))
-        return results, sum(others, slopes)
+            others = pool.map(some, range(1, threads))
+            return results, sum(others, some(0))
 
     def results(self, rates: Rates) -> np.ndarray:
         """End to end: for an item the chance of a right answer, and else a number for each attribute."""
-        return self._run(self._table(rates.flat()), self._rows(rates), np.empty(0))[0]
+        return self._run(self._table(rates.flat()), rates, np.empty(0))[0]
 
     def likelihoods(self, forecasts: np.ndarray) -> np.ndarray:
         """Of each answer, in a log that has nothing else."""
@@ -166,7 +167,7 @@ class Filter:
         """The weighted sum over answers, with its gradient."""
         flat = rates.flat()
         seeds = weight if flat.requires_grad else np.empty(0)
-        forecasts, slopes = self._run(self._table(flat), self._rows(rates), seeds)
+        forecasts, slopes = self._run(self._table(flat), rates, seeds)
         linear = (flat * torch.as_tensor(slopes, device=flat.device)).sum()  # it has the same gradient
         return float((weight * np.log(self.likelihoods(forecasts))).sum()) + (linear - linear.detach())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -51,8 +52,15 @@ class Equations:
     def __init__(self, needs: np.ndarray, ordered: bool, on: Features, timed: bool, device: torch.device) -> None:
         self.on, self.timed, self.ordered, (n_items, n_attributes) = on, timed, ordered, needs.shape
         self.zero = torch.zeros((), dtype=torch.float64, device=device)
-        self.item, self.attribute = (torch.as_tensor(own, device=device) for own in np.nonzero(needs))
-        self.width, self.wide = self.zero.new_tensor(needs.sum(axis=1)), bool(needs.sum() > n_items)
+        # Items of one kind have the same chances: without their own effects, all that need the same attributes.
+        self.kind = (
+            np.arange(n_items)
+            if on.item_effects
+            else pd.factorize(np.array([*map(bytes, np.packbits(needs, 1))], object))[0]
+        )
+        needs = needs[np.unique(self.kind, return_index=True)[1]]
+        self.needs = [torch.as_tensor(own, device=device) for own in np.nonzero(needs)]
+        self.width, self.wide = self.zero.new_tensor(needs.sum(axis=1)), bool(needs.sum() > len(needs))
         self.ability = self.zero.new_tensor(np.linspace(-WIDEST, WIDEST, LANES) if on.ability else [0])
         self.shares = (-(self.ability**2) / 2).softmax(0)
 
@@ -61,7 +69,7 @@ class Equations:
         by_attribute |= {"forget": (-4.5, 1.5)} if on.forgetting else {}
         by_attribute |= {"fade": (-2.5, 2.5)} if on.fading else {}
         by_item = ["item_ease", "item_gap", *["item_loading"] * on.ability] * on.item_effects
-        self.pooled: dict[str, int] = dict.fromkeys(by_attribute, n_attributes) | dict.fromkeys(by_item, n_items)
+        self.pooled = dict.fromkeys(by_attribute, int(n_attributes)) | dict.fromkeys(by_item, int(n_items))
         self.single = {f"{name}_mean": prior for name, prior in by_attribute.items()}
         for used, priors in (
             (on.ability, {"ability_on_start": (0.3, 0.7), "ability_on_learn": (0.3, 0.5), "loading_mean": (-1, 1)}),
@@ -91,8 +99,8 @@ class Equations:
         return most if self.on.bounded else 1.0
 
     def _of_items(self, v: Values, name: str) -> Tensor:
-        """(J,) the mean of its attributes' values, plus its own deviation."""
-        total = torch.zeros_like(self.width).index_add(0, self.item, v[name][self.attribute])
+        """(kinds,) the mean of its attributes' values, plus its own deviation."""
+        total = torch.zeros_like(self.width).index_add(0, self.needs[0], v[name][self.needs[1]])
         return v[f"{name}_mean"] + total / self.width + v.get(f"item_{name}", 0)
 
     def _by_lane(self, v: Values, name: str, slope: Tensor | float = 0.0) -> Tensor:
@@ -103,14 +111,14 @@ class Equations:
         """(K, 2, lanes) with all prerequisites, and without. Without a hierarchy there is one."""
         return torch.stack([rate, *([rate * v[f"unready_{name}"].sigmoid()] if self.ordered else [])], 1)
 
-    def answers(self, v: Values, item: Tensor, met: Tensor) -> Tensor:
+    def answers(self, v: Values, kind: Tensor, met: Tensor) -> Tensor:
         """(cases, 2, forms, lanes) the chance of a right answer for a master and for another."""
-        gap = self._of_items(v, "gap")[item, None, None]
-        odds = (self._of_items(v, "ease")[item] + v.get("met_before", 0) * met)[:, None, None]
+        gap = self._of_items(v, "gap")[kind, None, None]
+        odds = (self._of_items(v, "ease")[kind] + v.get("met_before", 0) * met)[:, None, None]
         if self.on.ability:
             loading = (v["loading_mean"] + v.get("item_loading", self.zero)).expand_as(self.width).sigmoid()
             form = self.zero.new_tensor([[-1], [1]]) * v["form"].sigmoid()
-            odds = odds + (MOST_LOADING * loading[item, None, None] * self.ability + MOST_FORM * form)
+            odds = odds + (MOST_LOADING * loading[kind, None, None] * self.ability + MOST_FORM * form)
         if self.on.bounded:
             gap = GAP[0] + (GAP[1] - GAP[0]) * gap.sigmoid()
             size = odds.hypot(self.zero + 0.5) - 0.5  # a rounded absolute value
@@ -132,7 +140,7 @@ class Equations:
         span = torch.ones_like(gaps) if power is None else (1 + gaps / MINUTE) ** power.sigmoid()
         return (-rate * span).exp()[:, None]
 
-    def rates(self, v: Values, item: Tensor, met: Tensor, gaps: Tensor) -> Rates:
+    def rates(self, v: Values, kind: Tensor, met: Tensor, gaps: Tensor) -> Rates:
         """From one value of each site, for these cases of an item that was met before or not, and these gaps."""
         on = self.on
         start = self._by_lane(v, "start", v.get("ability_on_start", self.zero).exp()).clamp(EDGE, 1 - EDGE)
@@ -142,7 +150,7 @@ class Equations:
             abilities=self.shares[None],
             ability_kept=self._kept(drift, v.get("drift_power"), gaps) if on.ability else None,
             form_kept=self._kept(v["form_change"].exp(), v.get("form_power"), gaps) if on.ability else None,
-            answers=self.answers(v, item, met),
+            answers=self.answers(v, kind, met),
             conjunctive=MOST_CONJUNCTIVE * v["conjunctive"].sigmoid().view(1, 1) if "conjunctive" in v else None,
             start=1 - self._by_branch(v, "start", start),
             stuck=1 - self._by_branch(v, "learn", learn),

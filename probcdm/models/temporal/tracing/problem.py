@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -24,6 +25,7 @@ from probcdm.program.unconstrained import Unconstrained
 from probcdm.runtime import progress_bar
 
 ROUNDS, STEPS, PROBES = 2, 12, 6  # of the pilot fit
+PILOT_ANSWERS, PILOT_STUDENTS = 80, 50  # the least for each parameter, and in all
 SPREAD_WORTH = 2  # attributes or items that SPREAD counts for
 MOST_DRAWS = 64  # that a mean is taken over
 
@@ -32,12 +34,15 @@ class Pass:
     """The filter on some entries, with the tables that they need."""
 
     def __init__(self, equations: Equations, graph: Graph, played: Played) -> None:
-        self.equations, self.asked, self.filter = equations, played.asked, Filter(graph, played.entries)
-        self.item, self.met = (torch.as_tensor(x, device=equations.zero.device) for x in np.divmod(played.cases, 2))
+        (item, met), entries = np.divmod(played.cases, 2), played.entries
+        case, distinct = pd.factorize(2 * equations.kind[item] + met * equations.on.item_effects)
+        self.equations, self.asked = equations, played.asked
+        self.filter = Filter(graph, entries._replace(case=case[entries.case]))
+        self.kind, self.met = (torch.as_tensor(x, device=equations.zero.device) for x in np.divmod(distinct, 2))
         self.gaps = equations.zero.new_tensor(self.filter.gaps)
 
     def rates(self, values: Values) -> Rates:
-        return self.equations.rates(values, self.item, self.met, self.gaps)
+        return self.equations.rates(values, self.kind, self.met, self.gaps)
 
     @torch.no_grad()
     def mean(self, draws: Values) -> np.ndarray:
@@ -105,8 +110,21 @@ class BoundEquations(BoundModel):
 
         return space.values(torch.stack([lbfgs.value_and_gradient(signed, z)[1] ** 2 for _ in range(PROBES)]).mean(0))
 
-    @torch.no_grad()
     def learn(self) -> Values:
+        """From some of the students, if they have answers enough for every parameter."""
+        counted = np.flatnonzero(self.weights * np.diff(self.timeline.starts))
+        every = min(self.n_answers // (PILOT_ANSWERS * self.size), len(counted) // PILOT_STUDENTS)
+        if every < 2:
+            return self._learn()
+        some = self.data.take(counted[::every])
+        timeline = Timeline(some, self.timeline.n_attributes, self.timeline.timed)
+        pilot = BoundEquations(self.equations, self.graph, (), some, timeline)
+        self.hold(learnt := pilot._learn())
+        self._start, self._information = pilot._start, {name: every * own for name, own in pilot._information.items()}
+        return learnt
+
+    @torch.no_grad()
+    def _learn(self) -> Values:
         """Each spread, by MacKay's rule: the squared deviations, over the number of them that the answers determine."""
         space = Unconstrained(self.priors)
         learnt = {"share_right": self.scores @ self.scores.new_tensor(self.weight / self.weight.sum())}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probcdm.data import Responses
 from probcdm.errors import DataError
-from probcdm.marginal.chains.sweep import UNKNOWN, Entries
+from probcdm.marginal.chains.recording import UNKNOWN, Entries
 
 
 class Played(NamedTuple):
