@@ -33,6 +33,7 @@ class Shape:
     groups: int = 1
     gap: float = 0.0  # the standard deviation of the groups' mean abilities
     answered: float = 1.0
+    each: int = 3  # items for each attribute
 
     def __str__(self):
         changed = [f"{k}={v}" for k, v in vars(self).items() if v != getattr(Shape, k, v)]
@@ -57,15 +58,15 @@ def traits(shape, random, shift, prevalence):
 def draw(shape, seed):
     """A Q-matrix, answers, groups, true states, and mastery under the true parameters if that can be had."""
     random, k = np.random.default_rng([seed, shape.attributes]), shape.attributes
-    q = np.tile(np.eye(k), (3, 1))
-    for j in k + np.flatnonzero(random.random(2 * k) < 0.5):  # a third of the items need a second attribute
+    q = np.tile(np.eye(k), (shape.each, 1))
+    for j in k + np.flatnonzero(random.random(len(q) - k) < 0.5):  # a third of the items need a second attribute
         q[j, (j + random.integers(1, min(k, 8))) % k] = 1
     if shape.items == "wide":  # two thirds need four
-        q[k:] = sum(np.roll(np.tile(np.eye(k), (2, 1)), by, 1) for by in range(4))
-    guess, slip = random.uniform(*shape.noise, (2, 3 * k))
-    ease = shape.ease + (random.normal(0, 1.2, 3 * k) if shape.items == "uneven" else 0)
+        q[k:] = sum(np.roll(np.tile(np.eye(k), (shape.each - 1, 1)), by, 1) for by in range(4))
+    guess, slip = random.uniform(*shape.noise, (2, len(q)))
+    ease = shape.ease + (random.normal(0, 1.2, len(q)) if shape.items == "uneven" else 0)
     guess, slip = expit(logit(guess) + ease), expit(logit(slip) - ease)
-    partly = random.uniform(0, 0.6, 3 * k) * (shape.items not in ("dina", "wide"))  # of the way up, short of all
+    partly = random.uniform(0, 0.6, len(q)) * (shape.items not in ("dina", "wide"))  # of the way up, short of all
     prevalence = random.uniform(*(shape.prevalence or ((0.55, 0.9) if shape.population == "one" else (0.3, 0.7))), k)
 
     def chances(states):
@@ -129,6 +130,7 @@ def study(shapes, declare=saturated, students=2000, jobs=None):
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
+NOBODY, EVERYBODY = (0.0, 0.03), (0.97, 1.0)
 TABLE = [Shape(8, 30), Shape(10, 100), Shape(8, 600)]
 TABLE += [Shape(k, n, "two") for k, n in ((8, 30), (8, 100), (10, 100), (4, 300))]
 GRID = [Shape(k, n) for k, n in ((2, 25), (2, 500), (5, 25), (5, 200), (5, 5000), (12, 200))]
@@ -141,6 +143,7 @@ GRID += [
 ]
 GRID += [Shape(8, 30, "none"), Shape(5, 40, items="wide"), Shape(4, 30, prevalence=(0.9, 0.97))]
 GRID += [Shape(4, n, "two", ease=ease) for n in (30, 300) for ease in (-1.7, 2.2)]
+GRID += [Shape(3, n, prevalence=share, each=8) for n in (25, 100) for share in (NOBODY, EVERYBODY)]
 GRID += [Shape(5, 3000, groups=150), Shape(5, 3000, groups=150, gap=0.7), Shape(5, 200, items="graded")]
 
 LARGE = [Shape(16, 25), Shape(100, 300, answered=0.4)]  # for the model that `default_model` chooses

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from probcdm import fitting
-from probcdm.data import Hierarchy, QMatrix, Responses, read_hierarchy, read_qmatrix, read_responses
+from probcdm.data import Hierarchy, QMatrix, Responses, read_hierarchy, read_qmatrix
 from probcdm.data.labels import listed
 from probcdm.marginal.elimination.plan import Plan, TooDense
 from probcdm.marginal.families import Families
@@ -42,7 +42,7 @@ def default_model(q: Any, data: Any, hierarchy: Any = None) -> Model:
         prerequisites are soft; else, if that is too tangled, HierCDF.
     """
     q, hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
-    data = read_responses(data).aligned(q.items)
+    data, hierarchy = q.read(data), hierarchy.on(q)
     if several_occasions(data):
         why = "the answers are from several occasions, and students may change"
         return _because(Transition(q, hierarchy=hierarchy), why)
@@ -62,7 +62,7 @@ def _because(model: Model, why: str) -> Model:
 def _order_matters(q: QMatrix, data: Responses) -> bool:
     """Whether a column gives an order in which answers are traced clearly better than in a random one."""
     log, random = data.attempts, np.random.default_rng(0)
-    if log is None or data.groups is not None or not log.explicit or log.doubt:
+    if log is None or data.groups is not None or q.levels is not None or q.parts or not log.explicit or log.doubt:
         return False
     some = data.take(
         np.sort(random.permutation(len(data))[: max(TRIAL_STUDENTS, TRIAL * len(data) // max(len(log), 1))])
@@ -72,7 +72,8 @@ def _order_matters(q: QMatrix, data: Responses) -> bool:
         return False
     partner = np.empty(len(log), dtype=np.int64)  # another answer of the same student
     partner[np.lexsort((log.rank, log.student))] = np.lexsort((random.random(len(log)), log.student))
-    shuffled = some.with_log(replace(log, item=log.item[partner], right=log.right[partner]))
+    moved = log.take(partner)
+    shuffled = some.with_log(replace(log, item=moved.item, right=moved.right, mark=moved.mark))
     fits = [fitting.fit(Tracing(q), own) for own in (some, shuffled)]
     gains = np.subtract(*(fit.log_likelihoods(fit.estimate.draws)[0] for fit in fits))
     return gains.sum() > max(3 * gains.std() * len(gains) ** 0.5, LEAST_GAIN * len(log), 10)
@@ -86,7 +87,7 @@ def several_occasions(data: Responses) -> bool:
 def static_model(q: QMatrix, data: Responses, hierarchy: Hierarchy) -> Model:
     """The default among the models in which nobody changes."""
     n_items, n_attributes = q.shape
-    edges, n_groups = hierarchy.indices(q.attributes), 1 if data.groups is None else data.groups.nunique()
+    edges, n_groups = hierarchy.on(q).indices(q.attributes), 1 if data.groups is None else data.groups.nunique()
     ancestors, model = ancestry(n_attributes, edges), None
     patterns = admissible(ancestors, min(MOST_PATTERNS, MAX_CELLS // n_items, MAX_SHARES // n_groups))
     if patterns is None:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from probcdm.data import Responses, read_responses
+from probcdm.data import Responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import EM, ENGINES, Engine, Estimate, Unsuited
@@ -77,7 +77,7 @@ def _nobody(model: Model) -> Responses:
             f"fit needs answers to estimate {listed(sites)}. To score students without any, fix the tables with "
             "ExpertNetwork(network, fixed=True), and give every item a node or an anchor."
         )
-    items = model.qmatrix.items
+    items = model.qmatrix.by_item.items
     return Responses.from_marks(pd.Index([], dtype=str), items, np.zeros((0, len(items)), dtype=np.int8))
 
 
@@ -135,8 +135,9 @@ def fit(
     FLAG.require("prior", prior)
     where, seed, chosen = usable(device), None if seed is None else int(seed), _engine(engine)
     data = _nobody(model) if data is None else data
-    answers = read_responses(data, extra=extra, weights=weights, groups=groups, counts=counts)
-    answers = model.admit(answers.aligned(model.qmatrix.items))
+    answers = model.qmatrix.read(data, extra=extra, weights=weights, groups=groups, counts=counts)
+    model = model.suited(answers)
+    answers = model.admit(answers)
     with isolated(seed, where, progress):
         problem = model.bind(answers, where)
         if not problem.size:

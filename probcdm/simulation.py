@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 
 from probcdm.data import Responses
 from probcdm.data.labels import listed
@@ -53,8 +54,8 @@ def _blank(model: Model, source: Fit | None, students: int | Responses | None, o
     if isinstance(students, Responses):
         if occasions is not None:
             raise DataError("Responses lend their own occasions. Leave out occasions=.")
-        data = students.aligned(model.qmatrix.items)
-        return model.admit(data) if model.temporal else data
+        data = model.qmatrix.read(students)
+        return model.counted(data) if model.temporal else data
     n = (2000 if source is None else len(source.data) or 2000) if students is None else students
     if not isinstance(n, int | np.integer) or n < 1:
         raise DataError(f"students must be a positive whole number or Responses, not {students!r}.")
@@ -131,16 +132,19 @@ def simulate(
     if isinstance(parameters, str) and (parameters != "prior" or source):
         raise DataError("parameters must be a mapping or, with a model, 'prior'.")
     where, blank = usable(device), _blank(model, source, students, occasions)
+    if source is None and blank.coding is not None:
+        model = model.suited(blank)
     with isolated(seed, where), torch.no_grad():
-        problem = model.bind(blank, where)
+        problem = model.unfolded(blank, where)
         values = _true_values(problem, source, parameters)
         right, states = problem.simulate(values)
+    given, coding = model.qmatrix.folded(right, model.triples(blank)[1])
+    blank = replace(blank, coding=coding, notes=())
     if model.temporal:
-        responses = replace(blank.with_log(replace(blank.log(), right=right)), notes=())
+        responses = blank.with_log(replace(blank.log(), right=given > 0, mark=None if coding is None else given))
     else:
-        marks = blank.marks.copy()
-        marks.data = 2 * right.astype(np.int8) - 1
-        responses = replace(blank, marks=marks, notes=(), attempts=None)
+        marks = sparse.csr_array((given, blank.marks.indices.copy(), blank.marks.indptr.copy()), blank.shape)
+        responses = replace(blank, marks=marks, attempts=None)
     index, columns = responses.students.rename("student"), model.qmatrix.attributes
     history = None
     if states is not None and states.ndim == 3:
@@ -150,6 +154,13 @@ def simulate(
         responses,
         None if states is None else pd.DataFrame(states, index, columns),
         {name: value[0].cpu().numpy().copy() for name, value in values.items()},
-        result(model, responses, Estimate(values, method="true values"), True, seed, where),
+        result(
+            model,
+            model.qmatrix.encoded(responses, model.temporal),
+            Estimate(values, method="true values"),
+            True,
+            seed,
+            where,
+        ),
         history,
     )

@@ -26,6 +26,7 @@ def content(read):
     if isinstance(read, pc.Hierarchy):
         return {(str(parent), str(child)) for parent, child in read.edges}
     table = read.to_frame()
+    table = table.drop(columns="marks", errors="ignore") if isinstance(read, pc.QMatrix) else table
     cells = table.stack().dropna()
     silent = {(str(row), None): None for row in table.index[table.isna().all(axis=1)]}  # students with no answer
     return {(str(row), str(column)): int(value) for (row, column), value in cells.items()} | silent
@@ -33,7 +34,7 @@ def content(read):
 
 def on_the_command_line(kind, path, words):
     if kind == "responses":
-        return inputs.responses(parse(["check", str(path), "--qmatrix", "unread", *words]))
+        return inputs.responses(parse(["check", str(path), "--qmatrix", "unread", *words]), None)
     if kind == "qmatrix":
         return inputs.design(parse(["check", "--qmatrix", str(path), *words]), None)[0]
     args = parse(["check", "--qmatrix", "unread", "--hierarchy", str(path), *words])

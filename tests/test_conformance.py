@@ -38,14 +38,18 @@ Q = qmatrix()
 
 
 def answers_to(q):
-    random = np.random.default_rng(0)
+    """A table of scores, or of options."""
+    q, random = pc.read_qmatrix(q).by_item, np.random.default_rng(0)
     mastered = random.normal(size=(STUDENTS, 1)) + random.normal(size=(STUDENTS, q.shape[1])) > 0
-    right = random.random((STUDENTS, len(q))) < 0.15 + 0.7 * (mastered @ q.T / q.sum(axis=1)).to_numpy() ** 2
-    return pd.DataFrame(right.astype(int), columns=q.index)
+    chance = 0.15 + 0.7 * (mastered @ q.matrix.T.astype(int) / q.matrix.sum(axis=1)) ** 2
+    right = random.random(chance.shape) < chance
+    if q.parts:
+        return pd.DataFrame(np.where(right, "A", random.choice([*"BCD"], right.shape)), columns=q.items)
+    return pd.DataFrame(1 * right if q.most is None else random.binomial(q.most.astype(int), chance), columns=q.items)
 
 
 def fitted(model, engine=ROUGH, **design):
-    return pc.fit(model, answers_to(model.qmatrix.to_frame()), engine, **design)
+    return pc.fit(model, answers_to(model.qmatrix), engine, **design)
 
 
 class Proportional(Rule):
@@ -85,9 +89,12 @@ def sittings(q, occasions=(1, 2, 3)):
     """The same answers at each occasion, but given by other students; a third miss the last."""
     table = answers_to(q).rename_axis("student")
     each = [table.set_axis(np.roll(table.index, t)).rename_axis("student").assign(time=t) for t in occasions]
-    return pc.read_responses(pd.concat(each).iloc[: -STUDENTS // 3].reset_index(), occasion="time")
+    return pc.read_qmatrix(q).read(pd.concat(each).iloc[: -STUDENTS // 3].reset_index(), occasion="time")
 
 
+MARKED = Q.assign(marks=[3, 1, 2] + [1] * 6 + [2])
+CODED = pd.concat([Q.assign(option="A"), Q.iloc[-1:].assign(s0=0, option="B")])
+LEVELLED = pc.read_qmatrix(Q.assign(s0=[1, 0, 0, 2, 0, 0, 2, 0, 0, 1]), levels="observed")
 ANCHORS = pd.DataFrame({"item": "i0", "term": ["0", "1"], "estimate": [0.15, 0.85]})
 HALVES = np.arange(STUDENTS) % 2
 MERGED = pd.DataFrame([[1, 0, 0]] * 3 + [[1, 1, 0]] * 4 + [[0, 0, 1]] * 3, Q.index, Q.columns)
@@ -116,6 +123,15 @@ FITS = {
     "transition by likelihood": lambda: pc.fit(pc.Transition(Q, "dina"), sittings(Q, (1, 2)), ROUGH, prior=False),
     "tracing": lambda: fitted(pc.Tracing(Q, EDGES), None, weights=1 + np.arange(STUDENTS) % 3),
     "classic tracing by likelihood": lambda: fitted(pc.Tracing.classic(Q), None, prior=False),
+    "marks": lambda: fitted(pc.LCDM(MARKED, hierarchy=EDGES), groups=HALVES),
+    "marks in an eliminated network": lambda: fitted(
+        pc.LCDM(MARKED, "lcdm", Network(nodes=3, eliminate=True), EDGES), None
+    ),
+    "marks in HierCDF": lambda: fitted(pc.HierCDF(MARKED, EDGES), SVI(max_rounds=2)),
+    "marks traced": lambda: fitted(pc.Tracing.classic(MARKED), None),
+    "marks over occasions": lambda: pc.fit(pc.Transition(MARKED, hierarchy=EDGES), sittings(MARKED, (1, 2)), SHORT),
+    "options": lambda: fitted(pc.LCDM(CODED), SHORT),
+    "levels": lambda: fitted(pc.LCDM(LEVELLED, hierarchy=[("s0 at level 2", "s1")])),
     "pooled HierCDF": lambda: fitted(pc.HierCDF(Q, EDGES, pooling=True), SVI(max_rounds=2)),
     "HierCDF": lambda: fitted(pc.HierCDF(Q, EDGES, pooling=False), MAP(max_steps=2)),
     "IRT": lambda: fitted(pc.Baseline(Q), SVI(max_rounds=2)),
@@ -130,9 +146,11 @@ OF_PAIRS = "item_pairs model_fit srmsr "
 OF_COEFFICIENTS = "attribute_parameters edge_strengths "
 OF_ESTIMATES = OF_COEFFICIENTS + "dif plot_convergence to_arviz "
 OF_ANSWERS = OF_PATTERNS + "compare(test) diagnosis_scores log_likelihoods plot_calibration prediction_scores() "
-OF_ANSWERS += "predictive_check require_answers "
+OF_ANSWERS += "predictive_check replicate require_answers "
 OF_READINESS = "ready report student_table "
-OF_MASTERY = "diagnosis_scores doa held_back mastery passing_ratio plot_classes plot_hierarchy plot_mastery "
+OF_MASTERY = (
+    "diagnosis_scores doa held_back level_probabilities mastery passing_ratio plot_classes plot_hierarchy plot_mastery "
+)
 OF_MASTERY += "plot_student spearman write_mastery "
 REFUSED = {
     "many draws": "item_parameters(bootstrap)",
@@ -143,14 +161,19 @@ REFUSED = {
     "pgmpy tables": OF_COEFFICIENTS + "dif",
     "no parameters": OF_ESTIMATES,
     "one student": OF_ESTIMATES + OF_PAIRS,
-    "no answers": OF_ESTIMATES + OF_ANSWERS + "held_out() predict() report()",
+    "no answers": OF_ESTIMATES + OF_ANSWERS + "category_probabilities() held_out() predict() report()",
     "no data": OF_ESTIMATES + OF_ANSWERS,
     "transition": OF_PATTERNS + "diagnosis_scores",
     "transition by likelihood": OF_PATTERNS + "diagnosis_scores group_differences",
     "tracing": OF_PATTERNS + "diagnosis_scores held_out(new) prediction_scores(new)",
     "classic tracing by likelihood": OF_PATTERNS + "diagnosis_scores held_out(new) prediction_scores(new) rates",
-    "pooled HierCDF": OF_PATTERNS,
-    "HierCDF": OF_PATTERNS + "mastery_interval mastery_sd log_likelihoods",
+    "marks in HierCDF": OF_PATTERNS + "level_probabilities",
+    "marks traced": OF_PATTERNS + "diagnosis_scores held_out(new) prediction_scores(new)",
+    "marks over occasions": OF_PATTERNS + "diagnosis_scores group_differences item_drift",
+    "options": "item_parameters(bootstrap) likelihood_ratio_test validate_qmatrix",
+    "levels": "validate_qmatrix",
+    "pooled HierCDF": OF_PATTERNS + "level_probabilities",
+    "HierCDF": OF_PATTERNS + "level_probabilities mastery_interval mastery_sd log_likelihoods",
     "IRT": OF_PATTERNS + OF_READINESS + OF_MASTERY,
     "NeuralCD": OF_PATTERNS + OF_READINESS,
 }
@@ -166,6 +189,8 @@ UNDEFINED = {
     },
     **{case: {"item_parameters": {"se"}} for case in ("pooled HierCDF", "HierCDF", "IRT", "NeuralCD")},
     **{case: {"item_parameters": {"se"}} for case in ("tracing", "classic tracing by likelihood")},
+    **{case: {"item_parameters": {"se"}} for case in ("marks in HierCDF", "marks traced")},
+    "options": {"distractors": {"z", "p_holm"}},
 }
 ALWAYS = {"overwrite": True, "jobs": 1, "folds": 2, "bootstrap": 2, "draws": 4, "n": 2, "hierarchy": EDGES}
 OPTIONS = ("new", "test", "predictive")  # each is tried in a further call
@@ -176,15 +201,16 @@ def fuller(fit):
     if not isinstance(fit.model, pc.LCDM) or not fit.model.listable or not fit.data.n_answers:
         return fit
     model, q = fit.model, fit.model.qmatrix.to_frame()
-    q.iloc[0, 1] = 1
+    q.iloc[0, q.columns.get_loc("s1")] = 1
+    q = pc.read_qmatrix(q, levels="observed")
     network = {"structure": model.structure, "hierarchy": EDGES} if isinstance(model.structure, Network) else {}
     return pc.fit(pc.LCDM(q, **network), fit.data, EM(tolerance=1))
 
 
 def arguments(fit, folder):
     """What makes each argument, by its name."""
-    q = fit.model.qmatrix.to_frame()
-    others = sittings(q, (1, 2)) if isinstance(fit.model, pc.Transition) else pc.read_responses(answers_to(q))
+    q = fit.model.qmatrix.by_item
+    others = sittings(q, (1, 2)) if isinstance(fit.model, pc.Transition) else q.read(answers_to(q))
     own = fit.data if fit.data.n_answers else others
     new, test = others.take(np.arange(30)), own.take(np.arange(min(30, len(own))))
     plain = {"fit": fit, "restricted": fit, "fits": [fit], "model": fit.model, "q": q, "data": others, "new": new}
@@ -195,13 +221,13 @@ def arguments(fit, folder):
         "student": 0,
         "students": 3,
         "purpose": "this",
-        "outcomes": fit.model.triples(new)[2],
+        "outcomes": fit.model.triples(new)[2].clip(0, 1),
     }
     plain |= {"path": folder / "file", "predictive": True, "draws": fit.estimate.draws, "problem": fit.problem}
     return {name: partial(plain.get, name) for name in plain} | {
         "full": lambda: fuller(fit),
         "mastery": lambda: fit.mastery(others),
-        "probabilities": lambda: fit.predict(new, new),
+        "probabilities": lambda: fit.predict(new, new).clip(0, 1),
         "table": fit.item_parameters,
     }
 
@@ -271,6 +297,7 @@ def test_every_call_works_or_is_refused(case, tmp_path):
                 undefined.setdefault(name.partition("(")[0], set()).update(columns)
         pyplot.close("all")
     expected = REFUSED.get(case, "").split()
+    expected += ["distractors"] * (case != "options")
     expected += [name for kind, names in ONLY.items() if not isinstance(fit.model, kind) for name in names]
     assert set(expected) <= {*every, *(name.partition("(")[0] for name in every)}
     expected = {name for name in every if name in expected or name.partition("(")[0] in expected}

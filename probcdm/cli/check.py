@@ -17,7 +17,7 @@ from probcdm.marginal.patterns import MAX_PATTERNS
 
 def _gaps(data: Responses, model: Any) -> list[str]:
     answers, right = (own.sum(axis=0, dtype=np.int64) for own in model.tallies(data))
-    alike = (answers > 1) & ((right == 0) | (right == answers))
+    alike = (answers > 1) & (((right == 0) & (model.qmatrix.full_marks == 1)) | (right == answers))
     found = {
         "Students with no answers": data.students[np.diff(data.marks.indptr) == 0],
         "Items that nobody answered": data.items[answers == 0],
@@ -27,7 +27,7 @@ def _gaps(data: Responses, model: Any) -> list[str]:
 
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
-    data = inputs.responses(args) if args.responses else None
+    data = inputs.responses(args, inputs.first_look(args)) if args.responses else None
     q, hierarchy = inputs.design(args, data)
     summary: dict[str, Any] = {"command": "check", "items": q.shape[0], "attributes": q.shape[1]}
     summary |= {"edges": len(hierarchy.edges), "read": shown.readings(responses=data, qmatrix=q, hierarchy=hierarchy)}
@@ -37,17 +37,18 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         data.require_scored()
     model = inputs.model(args, q, hierarchy, data)
     if data is not None:
+        model = model.suited(data)
         admitted = model.admit(data)
         if model.temporal:
             model.bind(admitted)  # its limits depend on the answers
         summary |= {"students": len(data), "answers": model.n_answers(admitted), "carried": list(data.carried)}
         lines += shown.responses(admitted, model)
-        notes += _gaps(admitted, model)
+        notes += _gaps(admitted.as_declared(), model)
     summary["model"] = repr(model)
     lines += [f"Model       {model!r}", *[f"{'':<12}{model.reason}"] * bool(model.reason)]
     if isinstance(model, pc.LCDM | pc.Transition):
         soft = model.network is not None
-        findings = pc.evaluation.check_qmatrix(q, hierarchy=None if soft else hierarchy, rule=model.rules)
+        findings = pc.evaluation.check_qmatrix(q, hierarchy=None if soft else hierarchy, rule=model.item_rules)
         if soft and 2 ** q.shape[1] > MAX_PATTERNS:  # the last finding on size advises a network, which this is
             findings = findings.drop(findings.index[findings["check"] == "size"][-1:])
         for level, message in zip(findings["level"], findings["message"], strict=True):

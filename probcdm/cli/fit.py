@@ -14,7 +14,7 @@ FILES = ["mastery.csv", "students.csv", "items.csv", "fit.nc", "report.html", "s
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
     folder = Folder(args, FILES)
-    answers = inputs.responses(args)
+    answers = inputs.responses(args, inputs.first_look(args))
     q, hierarchy = inputs.design(args, answers)
     data = answers.aligned(q.items)
     model = inputs.model(args, q, hierarchy, data)
@@ -27,6 +27,8 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         summary["read"] = shown.readings(responses=answers, qmatrix=q, hierarchy=hierarchy)
         results.write_summary(summary, drafts)
     read = (
-        shown.qmatrix(q, brief=True) + shown.hierarchy(hierarchy, brief=True) + shown.responses(data, model, brief=True)
+        shown.qmatrix(q, brief=True)
+        + shown.hierarchy(hierarchy, brief=True)
+        + shown.responses(data, fit.model, brief=True)
     )
     return summary, "\n".join([*read, "", str(fit.summary()), "", *told, results.closing(summary)])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from argparse import Namespace
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,15 +22,28 @@ def _given(args: Namespace, *names: str, prefix: str = "") -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, prefix + name, None)) is not None}
 
 
-def responses(args: Namespace) -> Responses:
+def responses(args: Namespace, q: QMatrix | None) -> Responses:
+    """With any marks and keys that the Q-matrix gives, unless options say otherwise."""
     roles = ("student", "item", "score", "order", "occasion", "weights", "groups", "counts")
-    options = _given(args, *roles, "missing", "blank", "key", "summary_rows", "repeats", *FILE_OPTIONS)
-    return pc.read_responses(args.responses, **options)
+    options = _given(args, *roles, "missing", "blank", "key", "max_score", "summary_rows", "repeats", *FILE_OPTIONS)
+    return pc.read_responses(args.responses, **({} if q is None else q.reading_options()) | options)
+
+
+def _qmatrix(args: Namespace, answers: Responses | None) -> QMatrix:
+    options = _given(args, "attribute", "separator", "levels")
+    options |= _given(args, "item", "rows", *FILE_OPTIONS, prefix="qmatrix_")
+    return pc.read_qmatrix(args.qmatrix, responses=answers, **options)
+
+
+def first_look(args: Namespace) -> QMatrix | None:
+    """The Q-matrix, if it can be read without the answers, which may show what its rows are."""
+    with suppress(pc.DataError), warnings.catch_warnings(action="ignore"):
+        return _qmatrix(args, None)
+    return None
 
 
 def design(args: Namespace, answers: Responses | None) -> tuple[QMatrix, Hierarchy]:
-    options = _given(args, "attribute", "separator") | _given(args, "item", "rows", *FILE_OPTIONS, prefix="qmatrix_")
-    q = pc.read_qmatrix(args.qmatrix, responses=answers, **options)
+    q = _qmatrix(args, answers)
     options = _given(args, "parent", "child") | _given(args, *FILE_OPTIONS, prefix="hierarchy_")
     hierarchy = pc.read_hierarchy(args.hierarchy, **options)
     hierarchy.indices(q.attributes)
@@ -65,8 +80,7 @@ def _anchors(args: Namespace, q: QMatrix) -> pd.DataFrame | None:
     frame = pd.DataFrame({"item": [written.get(name, name) for name in item.cells()], "estimate": numbers})
     guarded = tuple(as_spreadsheet_text(str(name)) for name in q.attributes if str(name)[0] in "=+-@")
     frame["term"] = [name[1:] if name[:1] == "'" and name.startswith(guarded) else name for name in term.cells()]
-    scale = table.find(["scale"])
-    return frame if scale is None else frame.assign(scale=scale.cells())
+    return frame.assign(**{name: own.cells() for name in ("scale", "step") if (own := table.find([name]))})
 
 
 def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy, data: Responses | None) -> Any:

@@ -61,6 +61,20 @@ def _file(group: Any, prefix: str = "") -> None:
     add(f"--{prefix}encoding", metavar="NAME", help="its encoding, such as cp1251")
 
 
+def _amounts(text: str) -> Any:
+    """The word "observed", a number, or a number for each of some names."""
+
+    def number(own: str) -> float:
+        return int(own) if own.strip().isdecimal() else float(own)
+
+    try:
+        if "=" in text:
+            return {name.strip(): number(own) for name, own in (pair.rsplit("=", 1) for pair in text.split(","))}
+        return text if text == "observed" else number(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("give observed, a number, or pairs such as A=2,B=3") from None
+
+
 def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
     about = "a row for each student and a 0/1 column for each item, or a log of student,item,score"
     parser.add_argument("responses", metavar="RESPONSES", type=expanded, help=about, **how)
@@ -78,6 +92,7 @@ def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
     group.add_argument("--order", metavar="COLUMN", help='what says which attempt came first, or "rows"')
     group.add_argument("--occasion", metavar="COLUMN", help="which sitting of a test the answers are from")
     group.add_argument("--key", metavar="FILE|ROW", help="the right answers, where cells hold the students' choices")
+    group.add_argument("--max-score", metavar="MARKS", type=_amounts, help="partial credit: observed, 2, or Q1=2,Q4=3")
     group.add_argument("--blank", choices=["missing", "wrong"], help="what an empty cell means (default: missing)")
     group.add_argument("--summary-rows", metavar="LABEL", help="all the rows that are not students", **ANY)
     group.add_argument("--counts", metavar="COLUMN", help="how many students each row stands for")
@@ -92,6 +107,7 @@ def _design(parser: argparse.ArgumentParser) -> None:
     add("--qmatrix-item", metavar="COLUMN", help="the Q-matrix's items, if the header is not a usual one")
     add("--attribute", metavar="COLUMN", action="append", help="a long Q-matrix's attributes; repeat it for several")
     add("--separator", metavar="TEXT", help="what divides several attributes in one of its cells")
+    add("--levels", metavar="LEVELS", type=_amounts, help="its entries are levels: observed, 3, or add=3,carry=4")
     add("--qmatrix-extra", metavar="COLUMN", help="all the columns to leave out", **ANY)
     add("--qmatrix-rows", choices=["items", "attributes"], help="what its rows are")
     _file(group, "qmatrix-")

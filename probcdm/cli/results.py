@@ -10,23 +10,27 @@ from typing import Any
 
 import pandas as pd
 
+import probcdm as pc
 from probcdm._version import __version__
 from probcdm.data import Responses
-from probcdm.models import Model, Transition
+from probcdm.models import LCDM, Model, Transition
 from probcdm.reporting.csv_files import write_csv, write_mastery
 from probcdm.reporting.diagnosis import Diagnosis
 
 OF_OCCASIONS, OF_LOGS = ["occasions.csv", "growth.csv", "transitions.csv", "groups.csv"], ["practice.csv", "rates.csv"]
-FURTHER, FURTHER_SCORED = OF_OCCASIONS + OF_LOGS, [OF_OCCASIONS[0], OF_LOGS[0]]
+FURTHER_SCORED = [OF_OCCASIONS[0], OF_LOGS[0], "levels.csv"]
+FURTHER = [*OF_OCCASIONS, *OF_LOGS, "levels.csv", "options.csv"]
 MOST_ANSWERS = 50_000  # for intervals of rates, which take several times as long as the fit
 
 
 def further(model: Model, fitted: Responses | None) -> list[str]:
     """The further files of a model, when it is fitted to these answers or else when it scores others."""
+    levels = ["levels.csv"] * (model.qmatrix.levels is not None)
     if not model.temporal:
-        return []
+        keyed = fitted is not None and fitted.coding is not None and not fitted.coding.key.empty
+        return levels + ["options.csv"] * (keyed and isinstance(model, LCDM) and model.listable)
     names = OF_OCCASIONS if isinstance(model, Transition) else OF_LOGS
-    return names[: 1 if fitted is None else 3 if fitted.groups is None or fitted.groups.nunique() < 2 else 4]
+    return levels + names[: 1 if fitted is None else 3 if fitted.groups is None or fitted.groups.nunique() < 2 else 4]
 
 
 def _write_practice(fit: Any, data: Responses, drafts: dict[str, Path]) -> None:
@@ -54,6 +58,11 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         fit.save(drafts["fit.nc"])
     if "occasions.csv" in drafts:
         _write_occasions(fit, diagnosis.data, drafts)
+    if "levels.csv" in drafts:
+        levels = fit.level_probabilities(diagnosis.data).round(4)
+        write_csv(levels.set_axis([f"{name} = {n}" for name, n in levels.columns], axis=1), drafts["levels.csv"])
+    if "options.csv" in drafts:
+        write_csv(pc.evaluation.distractors(fit), drafts["options.csv"])
     if "practice.csv" in drafts:
         _write_practice(fit, diagnosis.data, drafts)
     if "report.html" in drafts:
@@ -67,8 +76,8 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         **facts,
         "students": len(diagnosis.data),
         "answers": fit.model.n_answers(diagnosis.data),
-        "items": fit.model.qmatrix.shape[0],
-        "attributes": fit.model.qmatrix.shape[1],
+        "items": len(diagnosis.q.items),
+        "attributes": len(diagnosis.q.declared_attributes),
         "fitted_students": len(fit.data),
         "seed": fit.seed,
         "mean_mastery": {str(name): round(mean, 4) for name, mean in diagnosis.mastery.mean().items()},

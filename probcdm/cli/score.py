@@ -15,8 +15,8 @@ FILES = ["mastery.csv", "students.csv", "report.html", "summary.json"]
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
     folder = Folder(args, FILES)
-    answers = inputs.responses(args)
     fit = pc.load(args.fit / "fit.nc" if args.fit.is_dir() else args.fit, args.device)
+    answers = inputs.responses(args, fit.model.qmatrix)
     data = fit.responses(answers)
     folder.add(results.further(fit.model, None), results.FURTHER_SCORED)
     order, told = shown.profile_order(fit)

@@ -19,19 +19,20 @@ def _block(title: str, size: str, read: Any, details: list[str], brief: bool) ->
 
 
 def responses(data: Responses, model: Any, brief: bool = False) -> list[str]:
+    data = data.as_declared()
     answers, right = (int(own.data.sum(dtype=np.int64)) for own in model.tallies(data))
     size = f"{counted(len(data), 'student')}, {counted(answers, 'answer')}, {right / max(answers, 1):.0%} right"
     size += "" if data.occasions is None else f"; occasions {listed(data.occasions, 8)}"
     first = data.take(np.arange(len(data))[:FIRST])
     items = np.unique(first.marks.indices)[:8]
-    scores = first.to_frame().iloc[:, items].rename_axis(None).to_string(na_rep=".", float_format="{:.0f}".format)
+    scores = first.to_frame().iloc[:, items].rename_axis(None).to_string(na_rep=".", float_format="{:g}".format)
     students = f"students: {listed(data.students[:FIRST])} ... {listed(data.students[-1:])}"
     return _block("Responses", size, data, [students, *(scores.splitlines() if len(items) else [])], brief)
 
 
 def qmatrix(q: QMatrix, brief: bool = False) -> list[str]:
     needs = [f"{str(item)!r} needs {listed(q.attributes[q.matrix[j]])}" for j, item in enumerate(q.items[:FIRST])]
-    return _block("Q-matrix", f"{q.in_words()}: {listed(q.attributes, 8)}", q, needs, brief)
+    return _block("Q-matrix", f"{q.in_words()}: {listed(q.declared_attributes, 8)}", q, needs, brief)
 
 
 def hierarchy(graph: Hierarchy, brief: bool = False) -> list[str]:
@@ -49,5 +50,5 @@ def profile_order(fit: Any) -> tuple[dict[str, Any], list[str]]:
     """The attribute that each digit of a profile stands for: for summary.json, and to print."""
     if not fit.classifies:
         return {}, []
-    attributes = [str(name) for name in fit.model.qmatrix.attributes]
+    attributes = [str(name) for name in fit.model.qmatrix.declared_attributes]
     return {"profile_order": attributes}, [f"The digits of a profile are, in order: {listed(attributes, 16)}."]

@@ -61,6 +61,8 @@ class Attempts:
         Positions in ``occasions``.
     occasions : pandas.Index or None
         The labels of the occasions, earliest first.
+    mark : numpy.ndarray or None
+        With partial credit or options, as in ``Responses.marks``. ``right`` then says whether any credit was given.
     """
 
     student: np.ndarray
@@ -71,9 +73,15 @@ class Attempts:
     timing: Timing
     occasion: np.ndarray | None = None
     occasions: pd.Index | None = None
+    mark: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.student)
+
+    @property
+    def marks_given(self) -> np.ndarray:
+        """Each entry's mark: +1 and -1, if there are no others."""
+        return 2 * self.right.astype(np.int8) - 1 if self.mark is None else self.mark
 
     @property
     def row(self) -> pd.Index:
@@ -102,9 +110,9 @@ class Attempts:
 
     def take(self, entries: np.ndarray) -> Attempts:
         """The entries at these positions, or where this mask is true."""
-        arrays = {name: getattr(self, name)[entries] for name in ("student", "item", "right", "position")}
-        occasion = None if self.occasion is None else self.occasion[entries]
-        return replace(self, **arrays, timing=self.timing.take(entries), occasion=occasion)
+        arrays = {name: getattr(self, name) for name in ("student", "item", "right", "position", "occasion", "mark")}
+        arrays = {name: own[entries] for name, own in arrays.items() if own is not None}
+        return replace(self, **arrays, timing=self.timing.take(entries))
 
     @cached_property
     def _by_student(self) -> sparse.csr_array:
@@ -129,14 +137,12 @@ class Attempts:
         return self.student.astype(np.int64) * n_items + self.item
 
     def marks(self, shape: tuple[int, int], repeats: str) -> sparse.csr_array:
-        """Students by items: +1 or -1 for the first, the last or the best attempt."""
-        cells, keys = self.cells(shape[1]), [self.right]
-        if repeats != "best" and np.isin(cells[self.right], cells[~self.right]).any():
+        """Students by items: the mark of the first, the last or the best attempt."""
+        cells, marks = self.cells(shape[1]), self.marks_given
+        ordered = np.lexsort((marks, cells))
+        if repeats != "best" and ((np.diff(cells[ordered]) == 0) & (np.diff(marks[ordered]) != 0)).any():
             if self.doubt:
                 raise DataError(self.doubt)
-            keys = [self.rank if repeats == "last" else -self.rank]
-        ordered = np.lexsort((*keys, cells))
+            ordered = np.lexsort((self.rank if repeats == "last" else -self.rank, cells))
         kept = ordered[np.diff(cells[ordered], append=-1) != 0]
-        return sparse.csr_array(
-            (2 * self.right[kept].astype(np.int8) - 1, (self.student[kept], self.item[kept])), shape
-        )
+        return sparse.csr_array((marks[kept], (self.student[kept], self.item[kept])), shape)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data.labels import as_labels, distinct, listed, matches, suggestion
+from probcdm.data.levels import spelled
+from probcdm.data.qmatrix import QMatrix
 from probcdm.data.readers.edges import read_edges
 from probcdm.data.readers.sources import Source, open_table
 from probcdm.data.reading import Reading
@@ -84,6 +86,7 @@ class Hierarchy:
         nodes = list(self._graph)
         found = dict(zip(nodes, matches(nodes, attributes), strict=True))
         found |= {node: matches([node], attributes)[0] for node in nodes if found[node] < 0}  # typed in two ways
+        found |= {node: matches([spelled(node)], attributes)[0] for node in nodes if found[node] < 0}
         unknown = [node for node in nodes if found[node] < 0]
         if unknown:
             edge = next((f" (edge {p} -> {c})" for p, c in self._edges if unknown[0] in (p, c)), "")
@@ -96,6 +99,13 @@ class Hierarchy:
         if len(set(found.values())) < len(found):
             Hierarchy((attributes[parent], attributes[child]) for parent, child in edges)  # refuses a cycle
         return np.array(edges, dtype=np.int64).reshape(-1, 2)
+
+    def on(self, q: QMatrix) -> Hierarchy:
+        """With each of this Q-matrix's levels as a prerequisite of the next."""
+        if q.levels is None:
+            return self
+        edges = np.concatenate([q.ladders, self.indices(q.attributes)])
+        return Hierarchy((q.attributes[parent], q.attributes[child]) for parent, child in edges)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Hierarchy) and self._as_text() == other._as_text()

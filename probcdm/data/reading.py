@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from probcdm.data.labels import listed
 
@@ -31,6 +31,12 @@ class Reading:
     roles: dict[str, list[str]] = field(default_factory=dict)
     skipped: tuple[str, ...] = ()
     numbered: bool = False
+
+    def with_roles(self, roles: dict[str, list[str]]) -> Reading:
+        """With these roles for columns that had none."""
+        taken = {name for names in roles.values() for name in names}
+        kept = {role: [name for name in names if name not in taken] for role, names in self.roles.items()}
+        return replace(self, roles={role: names for role, names in (kept | roles).items() if names})
 
     def lines(self) -> list[str]:
         """The source, then a line for each role."""

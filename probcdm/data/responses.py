@@ -14,6 +14,7 @@ from scipy import sparse
 from probcdm.data.advice import either, option
 from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.by_student import as_counts, as_groups, as_weights, by_student
+from probcdm.data.coding import Coding, scores_of
 from probcdm.data.labels import as_text, listed, loosely, matches, suggestion
 from probcdm.data.reading import Reading
 from probcdm.errors import DataError, DataWarning
@@ -21,6 +22,7 @@ from probcdm.errors import DataError, DataWarning
 TRANSPOSE = option("rows", "attributes", "Q-matrix")
 MOST_REPEATS = 0.05  # of all answers, that a static model leaves out unasked
 REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
+OF_STUDENTS = "students", "carried", "weights", "groups", "notes"
 WHICH = either("repeats", ["first", "last", "best"])
 
 
@@ -33,7 +35,8 @@ class Responses:
     students, items : pandas.Index
     marks : scipy.sparse.csr_array
         Students by items: +1 for right, -1 for wrong, nothing where not answered. Of repeated answers it holds
-        the one that ``repeats`` names, or else the first.
+        the one that ``repeats`` names, or else the first. Partial credit is held as the score, and a wrong option as
+        a number below -1.
     carried : pandas.DataFrame
         Columns that describe the student, such as a name or a class.
     weights, groups : numpy.ndarray or None
@@ -46,6 +49,10 @@ class Responses:
         Every answer, with its order, time and occasion. A wide table without occasions has none; see :meth:`log`.
     repeats : str or None
         Which attempt counts in a static model, if that has been said.
+    coding : Coding or None
+        Any items' full marks, keys and options.
+    source : Responses or None
+        In a fit's ``data``, whose items may be the steps of the user's: the answers as they were given.
     """
 
     students: pd.Index
@@ -61,15 +68,17 @@ class Responses:
     attempts: Attempts | None = None
     repeats: str | None = None
     kept: str = ""  # the note on which attempt ``marks`` holds, which concerns only static models
+    coding: Coding | None = None
+    source: Responses | None = None
 
     @classmethod
     def from_marks(cls, students: pd.Index, items: pd.Index, marks: np.ndarray, **rest: Any) -> Responses:
         """From a dense array of +1, -1 and 0, with no temporary much larger than it."""
-        answered = marks != 0
+        answered, kept = marks != 0, marks.dtype if rest.get("coding") else np.int8
         kind = np.int32 if marks.size < 2**31 else np.int64
         starts = np.concatenate([[0], answered.sum(axis=1).cumsum()]).astype(kind)
         columns = np.broadcast_to(np.arange(marks.shape[1], dtype=kind), marks.shape)[answered]
-        table = sparse.csr_array((marks[answered].astype(np.int8), columns, starts), shape=marks.shape)
+        table = sparse.csr_array((marks[answered].astype(kept), columns, starts), shape=marks.shape)
         return cls(students, items, table, **rest)
 
     @property
@@ -99,6 +108,8 @@ class Responses:
         return len(self.students)
 
     def __repr__(self) -> str:
+        if self.source is not None:
+            return repr(self.source)
         more = f" and {self.n_repeats} repeats" * bool(self.n_repeats)
         more += "" if self.occasions is None else f", {len(self.occasions)} occasions"
         return f"Responses({len(self)} students, {len(self.items)} items, {self.n_answers} answers{more})"
@@ -108,8 +119,38 @@ class Responses:
         if self.attempts is not None:
             return self.attempts
         student, item, score = self.triples()
-        student = student.astype(np.int32)
-        return Attempts(student, item, score > 0, self.students, student, Timing(Order(np.arange(len(item)))))
+        student, timing = student.astype(np.int32), Timing(Order(np.arange(len(item))))
+        mark = None if self.coding is None else self.marks.data
+        return Attempts(student, item, score > 0, self.students, student, timing, mark=mark)
+
+    def as_declared(self) -> Responses:
+        """With the user's items and scores, where a model has made steps of them."""
+        if self.source is None:
+            return self
+        return replace(self.source, **{name: getattr(self, name) for name in OF_STUDENTS})
+
+    def passed(self) -> sparse.csr_array:
+        """Students by items: +1 for at least half of full marks, and -1 for less."""
+        if self.coding is None:
+            return self.marks
+        half = self.coding.full_marks(self.items)[self.marks.indices] / 2
+        return self._with_marks(np.where(self.marks.data >= half, 1, -1))
+
+    def _with_marks(self, signs: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((signs.astype(np.int8), self.marks.indices, self.marks.indptr), self.shape)
+
+    def right_or_wrong(self) -> Responses:
+        """Without the options that were chosen."""
+        if self.coding is None:
+            return self
+        if (partial := (self.marks.data > 0) & (self.marks.data != 1)).any():
+            raise DataError(
+                f"Item {listed(self.items[np.unique(self.marks.indices[partial])])} has partial credit here, but was "
+                "right or wrong in the fitted answers. Score it as it was then, or fit all the answers together."
+            )
+        marks = self._with_marks(np.sign(self.marks.data))
+        attempts = None if self.attempts is None else replace(self.attempts, mark=None)
+        return replace(self, marks=marks, attempts=attempts, coding=None, source=self)
 
     def with_log(self, attempts: Attempts) -> Responses:
         """The same students and items, with these answers."""
@@ -155,19 +196,22 @@ class Responses:
         return self if notes == self.notes else replace(self, notes=notes)
 
     def triples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Student position, item position and 0/1 score of each answer, ordered by student."""
+        """Student position, item position and score of each answer, ordered by student."""
         student = np.repeat(np.arange(len(self)), np.diff(self.marks.indptr))
-        return student, self.marks.indices, (self.marks.data > 0).astype(np.int8)
+        return student, self.marks.indices, scores_of(self.marks.data)
 
     def to_frame(self) -> pd.DataFrame:
-        """The wide table of 1, 0 and NaN."""
-        scores = np.array([np.nan, 1.0, 0.0])[self.marks.toarray()]
-        return pd.DataFrame(scores, self.students.rename("student"), self.items)
+        """The wide table of scores, and NaN where there is none."""
+        data = self.as_declared()
+        marks = data.marks.toarray()
+        scores = np.where(marks == 0, np.nan, scores_of(marks)).astype(float, copy=False)
+        return pd.DataFrame(scores, data.students.rename("student"), data.items)
 
     def to_long(self) -> pd.DataFrame:
         """The log, with columns student, item and score."""
-        student, item, score = self.triples()
-        return pd.DataFrame({"student": self.students[student], "item": self.items[item], "score": score})
+        data = self.as_declared()
+        student, item, score = data.triples()
+        return pd.DataFrame({"student": data.students[student], "item": data.items[item], "score": score})
 
     def take(self, rows: np.ndarray) -> Responses:
         """The students at these positions, or where this mask is true."""
@@ -179,6 +223,7 @@ class Responses:
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups.iloc[rows],
             attempts=None if self.attempts is None else self.attempts.of_students(np.arange(len(self))[rows]),
+            source=None if self.source is None else self.source.take(rows),
         )
 
     def keep_answers(self, kept: np.ndarray) -> Responses:
@@ -233,7 +278,8 @@ class Responses:
         if (found < 0).any():
             name = wanted[(found < 0).argmax()]
             raise DataError(f"The responses have no column {str(name)!r}.{suggestion(name, self.items)}")
-        text = np.array(["", "1", "0"])[self.marks[:, found].toarray()]
+        marks = self.marks[:, found].toarray()
+        text = np.where(marks == 0, "", np.char.mod("%g", scores_of(marks)))
         moved = pd.DataFrame(text, self.students, self.items[found].astype(str))
         kept = np.setdiff1d(np.arange(len(self.items)), found)
         carried = pd.concat([self.carried, moved], axis=1) if len(self.carried.columns) else moved
@@ -262,9 +308,12 @@ class Responses:
         DataError
             If an answered item is not among ``items`` and not named in ``extra``.
         """
-        data = self.carrying(extra)
+        data = self.as_declared().carrying(extra)
         if data.reading and data.reading.numbered:
-            return replace(data, items=_by_position(data.items, items), reading=replace(data.reading, numbered=False))
+            named, reading = _by_position(data.items, items), replace(data.reading, numbered=False)
+            return replace(
+                data, items=named, reading=reading, coding=data.coding and data.coding.renamed(data.items, named)
+            )
         if data.items.equals(items) and not data.faults:
             return data
         found = matches([*data.items, *data.faults], items)
@@ -279,6 +328,10 @@ class Responses:
         if data.items.equals(items):
             return data
         unknown = (found < 0) & (np.bincount(data.marks.indices, minlength=len(found)) > 0)
+        if data.coding and data.coding.guessed:  # such as an age
+            numbers = data.items[unknown & (data.coding.full_marks(data.items) > 1)]
+            if len(numbers) and (found >= 0).any() and not any(suggestion(name, absent) for name in numbers):
+                return data.aligned(items, list(numbers))
         if unknown.any():
             raise DataError(_unknown_items(data.items[unknown], items, found))
         columns = found.astype(data.marks.indices.dtype)[data.marks.indices]

@@ -1,5 +1,6 @@
 """How well a fit predicts, diagnoses and describes the data."""
 
+from probcdm.evaluation.fit.distractors import distractors
 from probcdm.evaluation.fit.items import item_fit
 from probcdm.evaluation.fit.m2 import ModelFit, model_fit
 from probcdm.evaluation.fit.pairs import item_pairs, srmsr
@@ -39,6 +40,7 @@ __all__ = [
     "diagnosis_scores",
     "dif",
     "discrimination",
+    "distractors",
     "doa",
     "edge_evidence",
     "f1",

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.marginal.enumeration.marginaliser import Enumeration
 from probcdm.marginal.enumeration.mixture import Mixture
 from probcdm.marginal.enumeration.rows import Rows
-from probcdm.result import Fit, LCDMFit
+from probcdm.result import Fit, LCDMFit, categories
 
 
 def listed_fit(fit: Any, statistic: str) -> LCDMFit:
@@ -54,8 +55,40 @@ def member(fit: LCDMFit) -> Tensor:
 
 
 def success_table(fit: LCDMFit) -> Tensor:
-    """(classes, items) the chance of a right answer."""
+    """(classes, rows) the chance of a right answer. A row is an item or, with partial credit or options, a step."""
     return fit.success.mean(0)[member(fit)]
+
+
+def first_rows(fit: LCDMFit) -> np.ndarray:
+    """(items,) the first row of each of the user's items, which every answer to it takes."""
+    return np.flatnonzero(np.diff(fit.model.qmatrix.owner, prepend=-1))
+
+
+def row_credit(fit: LCDMFit) -> Tensor:
+    """(rows,) the share of its item's full marks that a right answer to each adds."""
+    q = fit.model.qmatrix
+    if not isinstance(q, Steps):
+        return fit.success.new_ones(len(q.items))
+    gains = [
+        np.eye(1, n)[0] if own.options else np.diff(own.scores) / own.most
+        for own, n in zip(q.scales, q.sizes, strict=True)
+    ]
+    return fit.success.new_tensor(np.concatenate(gains))
+
+
+def category_table(fit: LCDMFit, success: Tensor) -> tuple[Tensor, Tensor]:
+    """From chances (classes, rows): those of categories (classes, items, categories), and their credit as above."""
+    q = fit.model.qmatrix
+    if not isinstance(q, Steps):
+        return torch.stack([1 - success, success], 2), success.new_tensor([0, 1])
+    lowest = q.scores[:, :1] * q.onward[:, None]
+    return categories.of_rows(q, success), success.new_tensor((q.scores - lowest) / q.full_marks[:, None])
+
+
+def expected_credit(fit: LCDMFit, success: Tensor) -> Tensor:
+    """(classes, items)."""
+    chances, credit = category_table(fit, success)
+    return (chances * credit).sum(2)
 
 
 def class_shares(fit: LCDMFit) -> Tensor:

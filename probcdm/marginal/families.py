@@ -22,8 +22,8 @@ class Families:
     ``starts`` gives each one's first row. Of the 2R cells, the first R lack the attribute and the rest have it.
     """
 
-    def __init__(self, n_attributes: int, edges: np.ndarray) -> None:
-        self.n_edges = len(edges)
+    def __init__(self, n_attributes: int, edges: np.ndarray, n_hard: int = 0) -> None:
+        self.n_edges, self.n_hard = len(edges), n_hard  # the first so many edges are hard in any network
         self.incoming: list[list[int]] = [[] for _ in range(n_attributes)]
         for number, child in enumerate(edges[:, 1]):
             self.incoming[child].append(number)

@@ -13,8 +13,11 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from probcdm.data import Hierarchy, QMatrix, Responses, read_responses
+from probcdm.data import Hierarchy, QMatrix, Responses, read_hierarchy, read_qmatrix
+from probcdm.data.coding import scores_of
 from probcdm.data.labels import listed, suggestion
+from probcdm.data.scales import MOST, scales_of
+from probcdm.data.steps import compiled, in_steps
 from probcdm.errors import DataError
 from probcdm.program.extension import Extension
 from probcdm.program.priors import Priors
@@ -96,31 +99,66 @@ class Model:
     hierarchy: Hierarchy
     edges: np.ndarray  # (E, 2) the hierarchy, on attributes' positions
     temporal: ClassVar[bool] = False  # whether it reads every attempt, and not one for each item
+    most_categories: ClassVar[int] = MOST  # that it tells apart on a long scale
     reason = ""  # why it was chosen, if not by the user
     extensions: tuple[Callable[[Any], Any], ...] = ()
     _last: tuple[Any, torch.device, BoundModel] | None = None
 
+    def _declare(self, q: Any, hierarchy: Any) -> None:
+        """For a model whose prerequisites are never hard."""
+        self.qmatrix, self.hierarchy = compiled(read_qmatrix(q), self.most_categories), read_hierarchy(hierarchy)
+        if self.qmatrix.levels is not None:
+            raise DataError(
+                f"{type(self).__name__} takes no levels, since nothing in it keeps a level below the one before. "
+                "Fit an LCDM or a Transition; or make each level an attribute, with the one before as its prerequisite."
+            )
+        if any(part.options for part in self.qmatrix.by_item.parts.values()):
+            raise DataError(
+                f"{type(self).__name__} takes no coded distractors. Fit an LCDM or a Transition, or keep only each "
+                "key's row in the Q-matrix, without the column of options."
+            )
+        self.edges = self.hierarchy.indices(self.qmatrix.attributes)
+
+    def suited(self, data: Responses) -> Self:
+        """The same model, with the steps that these aligned answers' scores and options call for."""
+        q, scales = self.qmatrix.by_item, getattr(self.qmatrix, "scales", None)
+        if scales is None and (data.coding is None or data.coding.most.empty):
+            return self
+        found = in_steps(q, scales_of(q, data, self.most_categories))
+        if getattr(found, "scales", None) == scales:
+            return self
+        model = type(self)(found, **self.arguments())  # type: ignore[call-arg]
+        model.extensions, model.reason = self.extensions, self.reason
+        return model
+
     def bind(self, data: Responses, device: str | torch.device = "cpu") -> BoundModel:
-        """The problem that engines solve: this model on answers that are aligned with its Q-matrix."""
+        """The problem that engines solve: this model on answers that it has admitted."""
         raise NotImplementedError
 
-    def admit(self, data: Responses) -> Responses:
-        """Aligned answers as this model takes them, to fit or to score; or a DataError that says why it cannot."""
+    def counted(self, data: Responses) -> Responses:
+        """Those of the aligned answers that this model reads; or a DataError that says why it cannot."""
         return data.over_time() if self.temporal else data.at_one_time()
+
+    def admit(self, data: Responses) -> Responses:
+        """Aligned answers as this model takes them, to fit or to score."""
+        return self.qmatrix.encoded(self.counted(data), self.temporal)
 
     def n_answers(self, data: Responses) -> int:
         """How many answers it reads: every attempt, if it is temporal."""
+        data = data.as_declared()
         return data.n_answers + data.n_repeats * self.temporal
 
     def triples(self, data: Responses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The student, item and 0/1 score of each answer that it reads."""
+        """The student, the user's item and the score of each answer that it reads."""
+        data = data.as_declared()
         if not self.temporal:
             return data.triples()
         log = data.log()
-        return log.student, log.item, log.right.astype(np.int8)
+        return log.student, log.item, scores_of(log.marks_given)
 
     def to_long(self, data: Responses) -> pd.DataFrame:
         """The same answers, with the columns student, item, score and any occasion."""
+        data = data.as_declared()
         (student, item, score), log = self.triples(data), data.attempts
         frame = pd.DataFrame({"student": data.students[student], "item": data.items[item], "score": score})
         if not self.temporal or log is None or log.occasions is None:
@@ -128,10 +166,11 @@ class Model:
         return frame.assign(occasion=log.occasions[log.occasion])
 
     def tallies(self, data: Responses) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """(students, items) twice: how many answers it reads, and how many of those are right. Sum them as int64."""
-        if self.temporal:
+        """(students, items) twice: how many answers it reads, and how many have full marks. Sum them as int64."""
+        data = data.as_declared()
+        if self.temporal or self.qmatrix is not self.qmatrix.by_item:
             student, item, score = self.triples(data)
-            counts = np.ones(len(score), dtype=np.int32), score.astype(np.int32)
+            counts = np.ones(len(score), dtype=np.int32), (score >= self.qmatrix.full_marks[item]).astype(np.int32)
             asked, right = (sparse.csr_array((own, (student, item)), data.shape) for own in counts)
         else:
             marks = data.marks
@@ -142,8 +181,14 @@ class Model:
 
     def blank(self, students: int, occasions: pd.Index | None = None) -> Responses:
         """So many students who answer every item, at these occasions if it has any. Their scores mean nothing."""
-        marks = np.ones((students, len(self.qmatrix.items)), dtype=np.int8)
-        return Responses.from_marks(pd.Index(np.arange(1, students + 1)), self.qmatrix.items, marks)
+        items = self.qmatrix.by_item.items
+        return Responses.from_marks(
+            pd.Index(np.arange(1, students + 1)), items, np.ones((students, len(items)), np.int8)
+        )
+
+    def unfolded(self, data: Responses, device: str | torch.device = "cpu") -> BoundModel:
+        """The problem that draws new answers in place of these."""
+        return self.bind(self.qmatrix.unfolded(data, self.temporal), device)
 
     def extended(self, fn: Callable[[Any], Any]) -> Self:
         """The same program, which also calls ``fn(values)``.
@@ -178,7 +223,7 @@ class Model:
 
     def priors(self) -> dict[str, Any]:
         """The Pyro distribution of each latent site, by name, before any is learnt from answers."""
-        problem = self.bind(self.blank(1))
+        problem = self.unfolded(self.blank(1))
         return problem.priors | problem.extension.priors
 
     def program(self, data: Any, device: str | torch.device = "cpu") -> Any:
@@ -192,7 +237,8 @@ class Model:
         device = torch.device(device)
         last = self._last
         if last is None or last[0] is not data or last[1] != device:
-            last = data, device, self.bind(self.admit(read_responses(data).aligned(self.qmatrix.items)), device)
+            model = self.suited(answers := self.qmatrix.read(data))
+            last = data, device, model.bind(model.admit(answers), device)
             last[2].learn()
             self._last = last if isinstance(data, Responses) else None  # a table could change in place
         return last[2].program(table=True)

@@ -118,7 +118,7 @@ def plot_classes(fit: Any, *, top: int = 15, group: Any = None, ax: Any = None) 
     # The patterns stand to the left of the bars, a dot for each attribute.
     longest = max([*common, *rest])
     places = (np.arange(k) - k) * longest * min(0.06, 1.2 / k)
-    bits = np.array([[digit == "1" for digit in pattern] for pattern in common.index])
+    bits = fit.model.patterns[shares.index.get_indexer(common.index)]
     x, y = np.meshgrid(places, range(len(common)))
     ax.scatter(x, y, min(50, 1200 / k), np.where(bits, INK, "white").ravel(), edgecolors=GREY, linewidths=0.6)
     if rest:
@@ -132,14 +132,18 @@ def plot_classes(fit: Any, *, top: int = 15, group: Any = None, ax: Any = None) 
 
 def _chances(fit: Any, columns: np.ndarray) -> tuple[list[np.ndarray], tuple[str, str]]:
     """For each item its chances of a right answer, weakest students first, and names for the two ends."""
-    items = fit.model.qmatrix.items[columns]
-    if fit.classifies:
+    items = fit.model.qmatrix.by_item.items[columns]
+    if fit.classifies and fit.model.qmatrix is fit.model.qmatrix.by_item:
         table = fit.item_parameters("probability")
         groups = {item: own.sort_values("term")["estimate"].to_numpy() for item, own in table.groupby("item")}
         return [groups[item] for item in items], ("None of its attributes", "All of its attributes")
     students = fit.data.students[spread_over(len(fit.data), 100)]
     pairs = pd.MultiIndex.from_product([items, students], names=["item", "student"]).to_frame(index=False)
-    ends = np.quantile(fit.predict(pairs).to_numpy().reshape(len(items), -1), [0.1, 0.9], axis=1)
+    ends = np.quantile(
+        fit.predict(pairs).to_numpy().reshape(len(items), -1) / fit.model.qmatrix.full_marks[columns, None],
+        [0.1, 0.9],
+        axis=1,
+    )
     return list(ends.T), ("Weak student (10th percentile)", "Strong student (90th)")
 
 
@@ -157,7 +161,7 @@ def plot_items(fit: Any, *, items: Sequence[Any] | None = None, ax: Any = None) 
     -------
     matplotlib.axes.Axes
     """
-    columns = chosen(items, fit.model.qmatrix.items, "item")
+    columns = chosen(items, fit.model.qmatrix.by_item.items, "item")
     chances, (weak, strong) = _chances(fit, columns)
     n, named = len(columns), len(columns) <= MAX_NAMED
     low, high = (np.array([own[end] for own in chances]) for end in (0, -1))
@@ -170,9 +174,10 @@ def plot_items(fit: Any, *, items: Sequence[Any] | None = None, ax: Any = None) 
         ax.scatter(*zip(*between, strict=True), size, INK, marker="|", label="Some")
     ax.scatter(high, y, size, BLUE, label=strong)
     if named:
-        ax.set_yticks(y, labels(fit.model.qmatrix.items[columns]), fontsize=8)
+        ax.set_yticks(y, labels(fit.model.qmatrix.by_item.items[columns]), fontsize=8)
     else:
         ax.set_ylabel(f"{n:,} items" + (", easiest first" if items is None else ""))
-    ax.set(xlim=(-0.02, 1.02), ylim=(n + 0.01 * n - 0.4, -0.6 - 0.01 * n), xlabel="Chance of a right answer")
+    scale = "Chance of a right answer" if (fit.model.qmatrix.full_marks == 1).all() else "Expected share of full marks"
+    ax.set(xlim=(-0.02, 1.02), ylim=(n + 0.01 * n - 0.4, -0.6 - 0.01 * n), xlabel=scale)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, markerscale=(30 / size) ** 0.5)
     return ax

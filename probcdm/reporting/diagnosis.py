@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from probcdm.data.labels import listed
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 
 STEPS = 3  # suggested to each student, at most
@@ -27,7 +28,7 @@ class Diagnosis:
     def __init__(self, fit: Any, new: Any = None, cutoff: float = 0.7) -> None:
         if not 0.5 <= cutoff < 1:
             raise DataError(f"cutoff must be at least 0.5 and below 1, not {cutoff!r}.")
-        self.fit, self.data, self.q = fit, fit.responses(new), fit.model.qmatrix
+        self.fit, self.data, self.q = fit, fit.responses(new), fit.model.qmatrix.by_item
         self.high = min(round(100 * cutoff), 99)
         self.low = min(100 - self.high, self.high - 1)
         self.degrees = fit.graded
@@ -72,7 +73,7 @@ class Diagnosis:
         failing that, from all that are unmastered. None is less than half as ready as the first.
         """
         ready, n = self._ready(), self.q.shape[1]
-        fitted = np.bincount(self.fit.data.marks.indices, minlength=self.q.shape[0]) > 0
+        fitted = np.bincount(self.fit.data.as_declared().marks.indices, minlength=self.q.shape[0]) > 0
         measured = self.q.matrix[fitted].any(axis=0)
         parents = sparse.csr_array((np.ones(len(self.edges), dtype=bool), self.edges.T[::-1]), (n, n))
         steps = np.full((len(self.data), STEPS), -1, dtype=np.int32)
@@ -101,7 +102,12 @@ class Diagnosis:
         """See :func:`student_table`."""
         asked, names = self.evidence[0] > 0, np.array([*map(str, self.q.attributes), ""], dtype=object)
         mastered, not_yet = ((self.percent >= self.high) & asked).sum(1), ((self.percent <= self.low) & asked).sum(1)
-        table = {"answers": self.answers, "right": self.right, "mastered": mastered}
+        table, q = {"answers": self.answers, "right": self.right}, self.fit.model.qmatrix
+        if isinstance(q, Steps) and any(len(scale.cuts) > 1 or scale.most != 1 for scale in q.scales):
+            student, item, score = self.fit.model.triples(self.data)
+            sums = {"marks": score, "out_of": q.full_marks[item]}
+            table |= {name: np.bincount(student, own, len(self.data)).round(6) for name, own in sums.items()}
+        table |= {"mastered": mastered}
         table |= {"unsure": asked.sum(1) - mastered - not_yet, "not_yet": not_yet, "not_assessed": (~asked).sum(1)}
         if self.fit.classifies:
             with suppress(DataError):  # too many patterns to list
@@ -120,7 +126,7 @@ class Diagnosis:
             notes.append("The saved fit did not converge.")
         if len(silent := self.data.students[self.answers == 0]):
             notes.append(f"Students with no answers get the population's probabilities: {listed(silent)}.")
-        if len(unused := self.q.items[np.bincount(self.data.marks.indices, minlength=self.q.shape[0]) == 0]):
+        if len(unused := self.q.items[self.tallies[0].sum(axis=0) == 0]):
             notes.append(f"Items that none of these students answered: {listed(unused)}.")
         return notes
 
@@ -139,8 +145,8 @@ def student_table(fit: Any, new: Any = None, *, cutoff: float = 0.7) -> pd.DataF
     Returns
     -------
     pandas.DataFrame
-        The number of ``answers`` and of those ``right``; how many attributes are ``mastered``, ``unsure``,
-        ``not_yet`` and ``not_assessed``; an LCDM's ``profile``; ``learn_next``; a ``note`` that marks a
-        student with no answers; then any carried columns.
+        The number of ``answers`` and of those ``right``, with full marks; any ``marks`` and ``out_of``; how many
+        attributes are ``mastered``, ``unsure``, ``not_yet`` and ``not_assessed``; an LCDM's ``profile``;
+        ``learn_next``; a ``note`` that marks a student with no answers; then any carried columns.
     """
     return Diagnosis(fit, new, cutoff).students()

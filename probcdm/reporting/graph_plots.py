@@ -135,7 +135,7 @@ def plot_student(
     data, names = fit.responses(new), fit.model.qmatrix.attributes
     who, spokes = chosen([student], data.students, "student"), chosen(attributes, names, "attribute")
     if attributes is None:
-        asked = (fit.model.tallies(data)[0][who] @ fit.model.qmatrix.matrix.astype(int))[0]
+        asked = (fit.model.tallies(data)[0][who] @ fit.model.qmatrix.by_item.matrix.astype(int))[0]
         spokes = np.sort(np.argsort(-asked, kind="stable")[:MAX_SPOKES])
     mastery = fit.mastery(data).iloc[:, spokes]
     own = mastery.iloc[who[0]]

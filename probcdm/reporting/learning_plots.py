@@ -79,11 +79,11 @@ def plot_trajectory(fit: Any, student: Any, new: Any = None, *, attributes: Any 
     -------
     matplotlib.axes.Axes
     """
-    data, q = fit.responses(new), fit.model.qmatrix
+    data, q = fit.responses(new).as_declared(), fit.model.qmatrix.by_item
     data = data.take(chosen([student], data.students, "student"))
     shown, log = _shown(fit, "plot_trajectory", attributes, data), data.log()
     mastery, order, ax = fit.trajectory(data).to_numpy(), np.argsort(log.rank), axes(ax, 6.5, 4)
-    number, right = np.arange(1, len(log) + 1), log.right[order]
+    number, right = np.arange(1, len(log) + 1), (2 * log.marks_given >= fit.model.qmatrix.full_marks[log.item])[order]
     for n, k in enumerate(shown):
         colour, needed = LINES[n % len(LINES)], q.matrix[log.item[order], k]
         ax.step(number, mastery[:, k], where="post", color=colour, linewidth=1.2, label=label(q.attributes[k]))

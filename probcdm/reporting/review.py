@@ -52,7 +52,7 @@ class Review:
     """Of the fitted answers, whoever the report is about."""
 
     def __init__(self, fit: Any) -> None:
-        self.fit, self.data, self.q = fit, fit.data, fit.model.qmatrix
+        self.fit, self.data, self.q = fit, fit.data, fit.model.qmatrix.by_item
         self.answers, self.right = (own.sum(axis=0, dtype=np.int64) for own in fit.model.tallies(self.data))
         self.students = np.count_nonzero(np.diff(self.data.marks.indptr))
 
@@ -96,7 +96,8 @@ class Review:
         """The items to review, gravest first, each with its reasons."""
         data, n = self.data, self.answers
         right, some = self.right / n.clip(1), data.take(spread_over(len(data), MAX_ANSWERS * len(data) // n.sum()))
-        r, pairs = rest_correlation(self.fit.model.triples(some), len(n))
+        (student, item, score), most = self.fit.model.triples(some), self.fit.model.qmatrix.full_marks
+        r, pairs = rest_correlation((student, item, score / most[item]), len(n))
         reasons: dict[int, list[str]] = {}
 
         def add(flags: Any, reason: Any) -> None:
@@ -111,13 +112,21 @@ class Review:
         if (drift := self._statistic("item_drift", self.fit)) is not None:
             add(drift["flagged"], "It was easier at one occasion than at another, which can pass for growth.")
         alike = (n >= 5) & np.isin(right, (0, 1))
-        add(alike & (right == 0), "Nobody got it right. Check its answer key and its wording.")
+        add(alike & (right == 0) & (most == 1), "Nobody got it right. Check its answer key and its wording.")
+        add(alike & (right == 0) & (most != 1), "Nobody got full marks. Check its marking and its wording.")
+        if (options := self._statistic("distractors", self.sample)) is not None:
+            for name, option in options.index[options["attracts_masters"] & (options["mastery"] > 0.5)]:
+                add(
+                    self.q.items == name,
+                    f"Option {option} draws students who have its attributes. It may be right too.",
+                )
         gaps = self._statistic("discrimination", self.fit)
         if gaps is not None:
             low, high = gaps["none"].to_numpy(), gaps["all"].to_numpy()
+            words = np.where(most == 1, "get it right", "of its marks are won")
             add(
                 (high - low < WEAK) & (n > 0) & ~alike & ~backwards,
-                lambda j: f"It says little: {high[j]:.0%} get it right with its attributes, {low[j]:.0%} without.",
+                lambda j: f"It says little: {high[j]:.0%} {words[j]} with its attributes, {low[j]:.0%} without.",
             )
         else:
             add((pairs >= 100) & (r < 0.05) & ~alike & ~backwards, "It hardly tells strong students from weak ones.")
@@ -224,8 +233,9 @@ class Review:
         # The squared gap of each bin, less what chance alone would give.
         excess = np.average((table["observed"] - p) ** 2 - 2 * p * (1 - p) / n, weights=n)
         how = "forecast from earlier ones" if isinstance(self.fit, TracingFit) else "hidden and predicted from the rest"
+        what = "answers" if (self.fit.model.qmatrix.full_marks == 1).all() else "marks"
         answer = (
-            f"{len(outcomes):,} answers were {how}: "
+            f"{len(outcomes):,} {what} were {how}: "
             f"{evaluation.accuracy(outcomes, chances):.0%} were called rightly, against "
             f"{max(outcomes.mean(), 1 - outcomes.mean()):.0%} for always making the same guess. "
         )

@@ -14,9 +14,11 @@ import torch
 from scipy import sparse
 
 from probcdm.data import Responses, read_responses
+from probcdm.data.coding import scores_of
 from probcdm.data.labels import listed, matches, positions, suggestion
 from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.inference import Estimate
 from probcdm.marginal.patterns import equal_columns
@@ -124,9 +126,34 @@ class Fit:
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def _predict_rows(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """For a model that reads further columns of the pairs."""
-        return self._predict(data, student, item)
+    def _categories(self, data: Responses, q: Steps, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _chances(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """(n,) of a right answer or, if the items are steps, (n, categories). A model may read more of the frame."""
+        q = self.model.qmatrix
+        return self._categories(data, q, student, item) if isinstance(q, Steps) else self._predict(data, student, item)
+
+    def _expected(self, chances: np.ndarray, item: np.ndarray) -> pd.Series:
+        q = self.model.qmatrix
+        if not isinstance(q, Steps):
+            return pd.Series(chances, name="probability")
+        name = "probability" if all(len(scale.cuts) == scale.most == 1 for scale in q.scales) else "expected_score"
+        return pd.Series((chances * q.scores[item]).sum(axis=1), name=name)
+
+    @cached
+    def _unfolded(self) -> BoundModel:
+        if not isinstance(self.model.qmatrix, Steps):
+            return self.problem
+        problem = self.model.unfolded(self.data, self.device)
+        problem.hold(self.estimate.learnt)
+        return problem
+
+    def replicate(self, draws: Values) -> np.ndarray:
+        """From one draw, a new score for each of ``model.triples(data)``, by torch's generator."""
+        self.require_answers("replicate")
+        right, q = self._unfolded.simulate(draws)[0], self.model.qmatrix
+        return scores_of(q.folded(right, self.model.triples(self.data)[1])[0]) if isinstance(q, Steps) else right
 
     def item_parameters(self) -> pd.DataFrame:
         """A tidy table with the columns item, term, estimate and se."""
@@ -151,9 +178,10 @@ class Fit:
             if not len(self.data):
                 raise DataError("This fit has no students. Pass answers, as in mastery(new), or fit(model, answers).")
             return self.data
-        data = read_responses(new, extra=extra)
+        q = self.model.qmatrix
+        data = read_responses(new, extra=extra, **({} if isinstance(new, Responses) else q.reading_options()))
         carried = [name for name in self.data.carried if name in data.items]
-        return self.model.admit(data.aligned(self.model.qmatrix.items, carried))
+        return self.model.admit(data.aligned(q.by_item.items, carried))
 
     def require_answers(self, purpose: str) -> None:
         """Refuse what needs fitted answers, which a model without parameters may lack."""
@@ -185,6 +213,23 @@ class Fit:
         """
         data = self.responses(new, extra)
         return self._by_attribute(self._own_mastery.copy() if data is self.data else self._mastery(data), data)
+
+    def level_probabilities(self, new: Any = None, **options: Any) -> pd.DataFrame:
+        """Each student's probability of being at each level: a column for each attribute and level, from 0.
+
+        ``new`` and any options are those of :meth:`mastery`, which gives the chance of a level or a higher one.
+        """
+        mastery, q = self.mastery(new, **options), self.model.qmatrix
+        if self.graded:
+            raise DataError("This model's mastery is a degree, and not the chance of a level. Fit an LCDM.")
+        top = np.ones(q.shape[1], dtype=int) if q.levels is None else q.levels.to_numpy()
+        each = (
+            -np.diff(own, prepend=1, append=0).clip(max=0) for own in np.hsplit(mastery.to_numpy(), top.cumsum()[:-1])
+        )
+        tables = {
+            name: pd.DataFrame(own + 0.0, mastery.index) for name, own in zip(q.declared_attributes, each, strict=True)
+        }
+        return pd.concat(tables, axis=1, names=["attribute", "level"])
 
     def _ready(self, data: Responses) -> np.ndarray:
         raise DataError(f"{self.model!r} has no mastery under prerequisites. Fit an LCDM or a HierCDF.")
@@ -232,11 +277,11 @@ class Fit:
         A zero marks mastery that comes from the population and the student's other attributes alone.
         """
         data = self.responses(new)
-        needs = sparse.csr_array(self.model.qmatrix.matrix, dtype=np.int32)
+        needs = sparse.csr_array(self.model.qmatrix.by_item.matrix, dtype=np.int32)
         return self._by_attribute((self.model.tallies(data)[0] @ needs).toarray(), data)
 
     def predict(self, pairs: pd.DataFrame | Responses, new: Any = None) -> pd.Series:
-        """The probability of a right answer for each pair of student and item.
+        """The probability of a right answer for each pair of student and item; with partial credit, the expected score.
 
         Parameters
         ----------
@@ -251,12 +296,43 @@ class Fit:
         pandas.Series
             With the index of ``pairs``.
         """
-        data, items = self.responses(new), self.model.qmatrix.items
-        frame = self.model.to_long(pairs) if isinstance(pairs, Responses) else pairs
+        frame, chances, item = self._asked(pairs, new)
+        return self._expected(chances, item).set_axis(frame.index)
+
+    def category_probabilities(self, pairs: pd.DataFrame | Responses, new: Any = None) -> pd.DataFrame:
+        """The probability of each score, or of each option of an item with coded distractors.
+
+        Parameters
+        ----------
+        pairs, new
+            As for :meth:`predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the index of ``pairs``, and a column for each score and each option that their items have. Scores
+            that a long scale has joined stand under the lowest of them.
+        """
+        (frame, chances, item), q = self._asked(pairs, new), self.model.qmatrix
+        if not isinstance(q, Steps):
+            return pd.DataFrame({0.0: 1 - chances, 1.0: chances}, frame.index)
+        names: dict[int, tuple[Any, ...]] = {
+            j: q.scales[j].options or (0.0, *q.scales[j].cuts) for j in np.unique(item)
+        }
+        columns = sorted({name for own in names.values() for name in own}, key=lambda x: (isinstance(x, str), x))
+        table = np.zeros((len(item), len(columns)))
+        for j, rows in pd.Series(item).groupby(item).indices.items():
+            table[np.ix_(rows, [columns.index(name) for name in names[j]])] = chances[rows, : len(names[j])]
+        return pd.DataFrame(table, frame.index, columns)
+
+    def _asked(self, pairs: pd.DataFrame | Responses, new: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        """The pairs as a table, their :meth:`_chances`, and their items."""
+        data, q = self.responses(new), self.model.qmatrix
+        frame, items = self.model.to_long(pairs) if isinstance(pairs, Responses) else pairs, q.by_item.items
         if not isinstance(frame, pd.DataFrame):
             raise DataError("predict takes a DataFrame with the columns student and item.")
         if frame.empty:
-            return pd.Series(index=frame.index, dtype=float, name="probability")
+            return frame, (q.scores if isinstance(q, Steps) else np.zeros(0))[:0], np.zeros(0, dtype=int)
         table = open_table(frame, "pairs")
         found = []
         for what, headers, known, remedy in (
@@ -270,16 +346,29 @@ class Fit:
                 near = suggestion(unknown[0], known[:10_000])
                 raise DataError(f"The fit has no {what} {listed(unknown)}.{near}{remedy}")
             found.append(at[column.codes])
-        return pd.Series(self._predict_rows(data, frame, *found), frame.index, name="probability")
+        return frame, self._chances(data, frame, *found), found[1]
 
     def held_out(self, test: Any, new: Any = None) -> pd.DataFrame:
-        """The answers of ``test``, with the columns student, item, score and the ``probability`` that this fit gave."""
-        pairs = self.model.to_long(self.responses(test))
-        return pairs.assign(probability=self.predict(pairs, new))
+        """The answers of ``test``, with the columns student, item, score and the ``probability`` that this fit gave.
+
+        With partial credit an answer has a row for each ``step``, whose score says whether it was reached.
+        """
+        data = self.responses(test)
+        return self._judged(data, self._asked(data, new)[1])
+
+    def _judged(self, data: Responses, chances: np.ndarray) -> pd.DataFrame:
+        pairs, q = self.model.to_long(data), self.model.qmatrix
+        if not isinstance(q, Steps):
+            return pairs.assign(probability=chances)
+        item = self.model.triples(data)[1]
+        answer, n = np.nonzero(np.isfinite(q.cuts[item]))
+        pairs, cut = pairs.iloc[answer].reset_index(drop=True), q.cuts[item[answer], n]
+        reached = (chances[answer] * (q.scores[item[answer]] >= cut[:, None])).sum(axis=1).clip(0, 1)
+        return pairs.assign(step=cut, score=(pairs["score"] >= cut).astype(np.int8), probability=reached)
 
     def notes(self) -> list[str]:
         """What a reader of the results should know, in plain sentences."""
-        q, marks = self.model.qmatrix, self.data.marks
+        q, marks = self.model.qmatrix.by_item, self.data.marks
         notes = [self.model.reason] * bool(self.model.reason) + list(self.data.notes)
         if not self.estimate.draws:
             notes.append("Nothing was estimated: the results rest on the given tables and items, taken as exact.")
@@ -295,7 +384,7 @@ class Fit:
         answers, right = (own.sum(axis=0, dtype=np.int64) for own in self.model.tallies(self.data))
         if (answers == 0).any() and self.estimate.draws:
             notes.append(f"Items that nobody answered are predicted from the prior: {listed(q.items[answers == 0])}.")
-        same = (answers > 1) & ((right == 0) | (right == answers))
+        same = (answers > 1) & (((right == 0) & (self.model.qmatrix.full_marks == 1)) | (right == answers))
         if same.any() and self.estimate.draws:
             notes.append(f"Items that everyone got right, or everyone wrong, say little: {listed(q.items[same])}.")
         unseen = ~q.matrix[answers > 0].any(axis=0)
@@ -304,10 +393,10 @@ class Fit:
                 f"No answer bears on attribute {listed(q.attributes[unseen])}; its mastery comes from the "
                 "prior and the other attributes."
             )
-        needs = q.matrix[answers > 0]
+        needs = self.model.qmatrix.matrix[(answers > 0)[self.model.qmatrix.owner]]
         if not self.estimate.draws:
             return notes
-        if (lone := needs.sum(axis=0) == 1).any():
+        if (lone := q.matrix[answers > 0].sum(axis=0) == 1).any():
             notes.append(
                 f"One item alone bears on attribute {listed(q.attributes[lone])}, so the answers cannot tell it "
                 "from luck on that item; the prior does."

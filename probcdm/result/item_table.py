@@ -97,4 +97,4 @@ def item_table(
     table = pd.DataFrame(dict(zip(["term", "estimate", "se", "scale", "note"], columns, strict=True)))
     table.insert(0, "item", model.qmatrix.items[item])
     table.insert(5, "boundary", table["note"] == "on a boundary")
-    return table
+    return model.qmatrix.steps_apart(table)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,10 @@ from torch import Tensor
 
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.inference import EM, Engine, Estimate, QuasiNewton
 from probcdm.inference.density import MAX_DENSE, Density
-from probcdm.marginal.patterns import pattern_names
 from probcdm.marginal.protocols import Posterior, Tables, log_chances
 from probcdm.models import LCDM
 from probcdm.models.base import BoundModel
@@ -26,7 +26,7 @@ from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.parallel import each
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
-from probcdm.result import guidance, information, posteriors
+from probcdm.result import categories, guidance, information, posteriors
 from probcdm.result.base import Fit
 from probcdm.result.item_table import check_scale, free_terms, item_table
 from probcdm.result.laplace import Laplace
@@ -153,15 +153,15 @@ class LCDMFit(Fit):
     def _ask(self, data: Responses, ask: Callable[[Posterior], Tensor], width: int = 0) -> np.ndarray:
         return posteriors.by_student(self.problem, self._thinned, data, ask, width)
 
-    def _chances(self, data: Responses, ask: Callable[[Posterior], Tensor]) -> np.ndarray:
+    def _clamped(self, data: Responses, ask: Callable[[Posterior], Tensor]) -> np.ndarray:
         return self._ask(data, lambda posterior: ask(posterior).clamp_(0, 1))
 
     @cached
     def _own_attributes(self) -> np.ndarray:
-        return self._chances(self.data, lambda posterior: posterior.attributes())
+        return self._clamped(self.data, lambda posterior: posterior.attributes())
 
     def _attributes(self, data: Responses) -> np.ndarray:
-        return self._own_attributes if data is self.data else self._chances(data, lambda found: found.attributes())
+        return self._own_attributes if data is self.data else self._clamped(data, lambda found: found.attributes())
 
     def _mastery(self, data: Responses) -> np.ndarray:
         return self._attributes(data)[:, 0]
@@ -172,7 +172,7 @@ class LCDMFit(Fit):
     def _item_means(self, data: Responses, by_group: Tensor) -> np.ndarray:
         """(M, students, items) of quantities (P or 1, M, G)."""
         each_draw = by_group.expand(len(self._thinned.answers), -1, -1)
-        return self._chances(data, lambda posterior: posterior.item_means(each_draw)).swapaxes(0, 1)
+        return self._clamped(data, lambda posterior: posterior.item_means(each_draw)).swapaxes(0, 1)
 
     def next_item(self, new: Any = None, *, items: Sequence[Any] | None = None, repeat: bool = False) -> pd.DataFrame:
         """The item whose answer is expected to tell most about each student's pattern.
@@ -192,37 +192,66 @@ class LCDMFit(Fit):
             By student: the item, and its gain, which is the mutual information of answer and pattern in bits.
             Where no item is left, the item is ``""`` and the gain is 0.
         """
-        data, names = self.responses(new), self.model.qmatrix.items
+        data, names = self.responses(new), self.model.qmatrix.by_item.items
         wanted = list(names) if items is None else [items] if isinstance(items, str) else list(items)
         offered = positions(wanted, names)
         if (offered < 0).any():
             unknown = [item for item, j in zip(wanted, offered, strict=True) if j < 0]
             raise DataError(f"items names {listed(unknown)}, which the Q-matrix lacks. Correct the name.")
         best, gain = np.full(len(data), -1), np.zeros(len(data))
-        success = self.success.mean(0)
-        by_group = torch.stack([success, guidance.entropy(success)])[None]
-        for run in posteriors.runs(len(data), 2 * len(names)):
-            some = data if len(run) == len(data) else data.take(run)
-            allowed = np.isin(np.arange(len(names)), offered) & ((some.marks.toarray() == 0) | repeat)
+        for run in posteriors.runs(len(data), 2 * len(data.items)):
+            some = _some(data, run)
+            allowed = np.isin(np.arange(len(names)), offered) & ((some.as_declared().marks.toarray() == 0) | repeat)
             if allowed.any():
-                gains = np.where(allowed, guidance.information(*self._item_means(some, by_group)), -1)
+                gains = np.where(allowed, self._gains(some), -1)
                 best[run] = np.where(allowed.any(axis=1), gains.argmax(axis=1), -1)
                 gain[run] = gains.max(axis=1, initial=0)
         chosen = np.array([*names, ""], dtype=object)[best]
         return pd.DataFrame({"item": chosen, "gain": gain}, data.students.rename("student"))
 
+    def _gains(self, data: Responses) -> np.ndarray:
+        """(students, items) the mutual information of each answer and the pattern."""
+        if not isinstance(self.model.qmatrix, Steps):
+            success = self.success.mean(0)
+            return guidance.information(
+                *self._item_means(data, torch.stack([success, guidance.entropy(success)])[None])
+            )
+        table = self._by_pattern
+
+        def gains(posterior: Posterior) -> Tensor:
+            shares, bits = posterior.patterns(), lambda p: torch.special.entr(p.relu()).sum(-1) / math.log(2)
+            return (bits(torch.tensordot(shares, table, 1)) - shares @ bits(table)).relu()
+
+        return self.listed._ask(data, gains, len(table))
+
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
-        (asked, row), result = np.unique(student, return_inverse=True), np.empty(len(student))
-        for run in posteriors.runs(len(asked), len(data.items) // 4):
-            own = (row >= run[0]) & (row <= run[-1])
-            some = data if len(run) == len(data) else data.take(asked[run])
-            (rates,) = self._item_means(some, self._thinned.answers[:, :1].exp())
-            result[own] = rates[row[own] - run[0], item[own]]
-        return result
+        def table(students: np.ndarray) -> np.ndarray:
+            return self._item_means(_some(data, students), self._thinned.answers[:, :1].exp())[0]
+
+        return categories.for_pairs(student, len(data.items) // 4, table, item)
+
+    @cached
+    def _by_pattern(self) -> Tensor:
+        """(patterns, items, categories)."""
+        return categories.by_pattern(self.model, cast(Steps, self.model.qmatrix), self.success)
+
+    def _categories(self, data: Responses, q: Steps, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """Where patterns are not listed, steps with different attributes are taken to be independent."""
+
+        def by_pattern(students: np.ndarray) -> np.ndarray:
+            return self._ask(_some(data, students), lambda own: torch.tensordot(own.patterns(), self._by_pattern, 1))
+
+        def by_group(students: np.ndarray) -> np.ndarray:
+            together = categories.passed_together(self.model, q, self._thinned.answers[:, 0].exp())
+            reach, right = self._item_means(_some(data, students), together)
+            return q.categories((right / reach.clip(1e-300))[:, q.rows], np.arange(len(q.rows)))
+
+        width = q.scores.size + (len(self.model.patterns) if self.problem.listed else 0)
+        return categories.for_pairs(student, width, by_pattern if self.problem.listed else by_group, item)
 
     @cached
     def _patterns(self) -> pd.Index:
-        return pd.Index(pattern_names(self.model.patterns), name="pattern")
+        return pd.Index(self.model.names(self.model.patterns), name="pattern")
 
     def item_parameters(
         self, scale: str | None = None, *, bootstrap: int = 0, seed: int = 0, jobs: int | None = None
@@ -274,9 +303,13 @@ class LCDMFit(Fit):
         return pd.Series(shares[cohort].cpu().numpy(), self._patterns, name="probability")
 
     def item_probabilities(self) -> pd.DataFrame:
-        """The chance of a right answer: items by patterns."""
-        table = self.success.mean(0).cpu().numpy()[self.model.local_groups.T + self.model.starts[:, None]]
-        return pd.DataFrame(table, self.model.qmatrix.items.rename("item"), self._patterns)
+        """The chance of a right answer, or the expected score: items by patterns."""
+        q = self.model.qmatrix
+        if isinstance(q, Steps):
+            table = (self._by_pattern.cpu().numpy() * q.scores).sum(axis=2).T
+        else:
+            table = self.success.mean(0).cpu().numpy()[self.model.local_groups.T + self.model.starts[:, None]]
+        return pd.DataFrame(table, q.by_item.items.rename("item"), self._patterns)
 
     def pattern_probabilities(self, new: Any = None) -> pd.DataFrame:
         """Each student's posterior: students by patterns."""
@@ -286,7 +319,7 @@ class LCDMFit(Fit):
                 f"{len(data):,} students by {len(self._patterns):,} patterns are too many to list. Pass fewer "
                 "students, or use mastery() or profiles()."
             )
-        table = self.listed._chances(data, lambda posterior: posterior.patterns())
+        table = self.listed._clamped(data, lambda posterior: posterior.patterns())
         return pd.DataFrame(table, data.students.rename("student"), self._patterns)
 
     def profiles(self, new: Any = None) -> pd.Series:
@@ -301,9 +334,9 @@ class LCDMFit(Fit):
             self.responses(new),
             (self.listed, len(self._patterns)) if self.model.listable else (self, 0),
         )
-        best = pattern_names(fit._ask(data, lambda posterior: posterior.best_patterns(), width))
+        best = self.model.names(fit._ask(data, lambda posterior: posterior.best_patterns(), width))
         profiles = pd.Series(best, data.students.rename("student"), name="pattern")
-        profiles.attrs["attributes"] = self.model.qmatrix.attributes.tolist()
+        profiles.attrs["attributes"] = self.model.qmatrix.declared_attributes.tolist()
         return profiles
 
     def indistinguishable(self) -> list[list[str]]:
@@ -347,7 +380,8 @@ class LCDMFit(Fit):
             notes.append(
                 f"The search met {len(maxima)} distinct maxima and kept the best; the next is {gap:.2f} lower."
             )
-        if (free := self.problem.size - Unconstrained(self.problem.extension.priors).size) > self.n_parameters:
+        idle = len(self.model.qmatrix.ladders) * self.problem.n_cohorts * ("edge_strength" in self.problem.priors)
+        if (free := self.problem.size - idle - Unconstrained(self.problem.extension.priors).size) > self.n_parameters:
             notes.append(
                 f"These items identify {self.n_parameters} of the model's {free} parameters; the prior settles the "
                 "rest. `probcdm check` says what the Q-matrix lacks."
@@ -366,7 +400,14 @@ class LCDMFit(Fit):
         if not self.problem.listed:
             return super()._details()
         common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
-        return [*super()._details(), f"Commonest patterns (of {listed(self.model.qmatrix.attributes, 16)})\n{common}"]
+        return [
+            *super()._details(),
+            f"Commonest patterns (of {listed(self.model.qmatrix.declared_attributes, 16)})\n{common}",
+        ]
+
+
+def _some(data: Responses, students: np.ndarray) -> Responses:
+    return data if len(students) == len(data) else data.take(students)
 
 
 def _resampled(fit: LCDMFit, seed: tuple[int, int]) -> Tensor:

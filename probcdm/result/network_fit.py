@@ -59,8 +59,11 @@ class NetworkFit(LCDMFit):
         parent, child = (self.model.qmatrix.attributes[end] for end in self.model.edges.T)
         ends = {"parent": parent, "child": child}
         if "edge_strength" not in self.problem.priors:
-            return pd.DataFrame(ends).assign(estimate=np.inf, se=np.nan)
-        return self._table({"edge_strength": ends}, errors)
+            table = pd.DataFrame(ends).assign(estimate=np.inf, se=np.nan)
+        else:
+            table = self._table({"edge_strength": ends}, errors)
+        between_levels = np.arange(len(table)) % max(len(parent), 1) < len(self.model.qmatrix.ladders)
+        return table[~between_levels].reset_index(drop=True)
 
     def attribute_parameters(self, *, errors: bool = True) -> pd.DataFrame:
         """Each attribute's log-odds of mastery once its prerequisites are met: an intercept, and a slope on ability.
@@ -90,7 +93,7 @@ class NetworkFit(LCDMFit):
         return to_pgmpy(self.problem, self.estimate.draws)
 
     def _details(self) -> list[str]:
-        if "edge_strength" not in self.problem.priors:
+        if "edge_strength" not in self.problem.priors or not self.model.n_edges:
             return super()._details()
         edges = self.edge_strengths(errors=False).drop(columns="se").sort_values("estimate", ascending=False)
         text = edges.to_string(index=False, float_format="{:.2f}".format, max_rows=10)

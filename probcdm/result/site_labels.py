@@ -48,7 +48,7 @@ def _item_labels(problem: BoundDesign) -> Labels:
 
 
 def transition_labels(problem: TransitionProblem) -> Labels:
-    labels, patterns, occasions = _item_labels(problem), pattern_names(problem.model.patterns), problem.occasions
+    labels, patterns, occasions = _item_labels(problem), problem.model.names(problem.model.patterns), problem.occasions
     cohorts = {"group": problem.cohorts} if problem.n_cohorts > 1 else {}
     intervals = {"interval": [f"{start} -> {end}" for start, end in pairwise(occasions)]}
     attributes, moves = {"attribute": problem.model.qmatrix.attributes}, {"before": patterns, "after": patterns}
@@ -78,7 +78,7 @@ def lcdm_labels(problem: LCDMProblem) -> Labels:
         labels[expert.SITE] = {}  # its tables' columns, end to end
     if model.plan is not None:
         return labels
-    patterns = np.array(pattern_names(model.patterns))
+    patterns = np.array(model.names(model.patterns))
     first, sizes = np.unique(model.classes, return_index=True, return_counts=True)[1:]
     known = {"pattern": patterns, "attribute": q.attributes}
     if len(first) < len(patterns):

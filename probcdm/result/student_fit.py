@@ -12,6 +12,7 @@ from torch import Tensor
 
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.inference import Unsuited
 from probcdm.inference.density import MAX_DENSE
@@ -149,21 +150,31 @@ class StudentFit(Fit):
         """The mean and the standard deviation of mastery."""
         return [table[:, self.formulas.place] for table in self._table(data, self.formulas.state, _mean_and_sd)]
 
-    @torch.no_grad()
     def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        return self._means(data, student, item[:, None], lambda chances, _: chances, 1)[:, 0]
+
+    def _categories(self, data: Responses, q: Steps, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+        return self._means(data, student, q.rows[item], lambda p, at: q.categories(p, item[at]), q.scores.shape[1])
+
+    @torch.no_grad()
+    def _means(
+        self, data: Responses, student: np.ndarray, item: np.ndarray, of: Callable[..., Tensor], width: int
+    ) -> np.ndarray:
+        """(n, width) over the draws, of a function of some pairs' chances on rows (n, m) and of those pairs."""
         asked, row = np.unique(student, return_inverse=True)
         order = np.argsort(row, kind="stable")
         rows, items = (torch.as_tensor(a[order].astype(np.int64), device=self.device) for a in (row, item))
-        ends, result = np.searchsorted(row[order], np.arange(len(asked) + 1)), np.empty(len(row))
+        ends, result = np.searchsorted(row[order], np.arange(len(asked) + 1)), np.empty((len(row), width))
         for run, sets in self.passes(data, students=asked):
             states, size = [self.formulas.state(values) for values in sets], run.stop - run.start
             copies = torch.arange(0, states[0].shape[1], size, device=self.device)[:, None] - run.start
             for start in range(ends[run.start], ends[run.stop], 2**14):
                 some = slice(start, min(start + 2**14, ends[run.stop]))
-                columns, repeated = (copies + rows[some]).flatten(), items[some].repeat(len(copies))
+                columns = (copies + rows[some]).flatten().repeat_interleave(item.shape[1])
+                repeated = items[some].flatten().repeat(len(copies))
                 logits = [self.formulas.logits(*pair, columns, repeated) for pair in zip(sets, states, strict=True)]
-                chances = torch.cat(logits).double().sigmoid().view(-1, some.stop - some.start)
-                result[order[some]] = chances.mean(0).cpu().numpy()
+                chances = torch.cat(logits).double().sigmoid().view(-1, *items[some].shape)
+                result[order[some]] = of(chances, order[some]).mean(0).cpu().numpy()
         return result
 
     def item_parameters(self) -> pd.DataFrame:
@@ -174,7 +185,7 @@ class StudentFit(Fit):
             mean = values.mean(0).double().cpu().numpy()
             tables.append(pd.DataFrame({"item": item, "term": terms, "estimate": mean, "se": se}))
         table = pd.concat(tables).sort_values("item", kind="stable", ignore_index=True)
-        return table.assign(item=q.items[table["item"]])
+        return q.steps_apart(table.assign(item=q.items[table["item"]]))
 
     def _shared_sites(self, draws: Values, d: int) -> Values:
         return {name: value[d] for name, value in draws.items() if name not in self.formulas.student_priors}

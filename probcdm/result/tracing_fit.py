@@ -15,6 +15,7 @@ from scipy import sparse, special
 from torch import Tensor
 
 from probcdm.data import Responses
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.inference.density import Density
 from probcdm.marginal.chains.beliefs import MASTERED, PRACTICE, READY_TO_LEARN
@@ -47,7 +48,7 @@ class TracingFit(Fit):
 
     def _timeline(self, data: Responses) -> Timeline:
         own = self.problem.timeline
-        return own if data is self.data else Timeline(data, own.n_attributes, own.timed)
+        return own if data is self.data else Timeline(data, own.q, own.timed)
 
     def _results(self, played: Played) -> np.ndarray:
         return Pass(self.problem.equations, self.model.graph, played).mean(self.estimate.draws)
@@ -58,7 +59,7 @@ class TracingFit(Fit):
         return np.lib.stride_tricks.sliding_window_view(self._results(played), width)[played.asked]
 
     def _now(self, data: Responses, what: int, after: Any = None) -> np.ndarray:
-        return self._read(self._timeline(data).at_end(np.arange(len(data)), what, self._seconds(after)))
+        return self._read(self._timeline(data).at_end(what, self._seconds(after)))
 
     def _seconds(self, after: Any) -> float:
         if after is None:
@@ -119,19 +120,21 @@ class TracingFit(Fit):
         """
         data, names = self.responses(new), self.model.qmatrix.attributes
         line = self._timeline(data)
-        if len(line) * len(names) > MAX_CELLS:
+        if len(line.firsts) * len(names) > MAX_CELLS:
             raise DataError(
-                f"{len(line):,} answers by {len(names):,} attributes are over the limit of {MAX_CELLS:,} cells. Pass "
-                "some of the students, as in trajectory(fit.data.take(range(100)))."
+                f"{len(line.firsts):,} answers by {len(names):,} attributes are over the limit of {MAX_CELLS:,} cells. "
+                "Pass some of the students, as in trajectory(fit.data.take(range(100)))."
             )
-        after = np.arange(1, len(line) + 1)
-        table = self._read(line.asking(line.student, after, np.full(len(line), MASTERED)))
-        rows = [data.students[line.student], after - line.starts[line.student]]
-        index = pd.MultiIndex.from_arrays(rows, names=["student", "answer"])
+        student, ends = line.student[line.firsts], np.append(line.firsts, len(line))[1:]
+        table = self._read(line.reading(student, ends, MASTERED))
+        number = np.arange(1, len(student) + 1) - np.searchsorted(student, student)
+        index = pd.MultiIndex.from_arrays([data.students[student], number], names=["student", "answer"])
         return pd.DataFrame(table.clip(0, 1, out=table), index, names, copy=False)
 
     def forecast(self, log: Any = None) -> pd.Series:
         """The probability that each answer of a log is right, from that student's earlier answers in it alone.
+
+        With partial credit it is the expected score.
 
         Parameters
         ----------
@@ -144,16 +147,32 @@ class TracingFit(Fit):
             In the order of the log's rows, with a DataFrame's index. A table's row without a score gives NaN.
         """
         data = self.responses(log)
-        line, attempts = self._timeline(data), data.log()
-        found = pd.Series(line.in_log_order(self._results(line.played())), attempts.position, name="probability")
+        attempts = data.as_declared().log()
+        found = self._expected(self._forecasts(data), attempts.item).set_axis(attempts.position)
         if log is not None and not isinstance(log, Responses) and found.index.is_unique:
             found = found.reindex(range(len(attempts.source)))
         return found.set_axis(attempts.source[found.index])
 
-    def _predict(self, data: Responses, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+    def _answered(self, played: Played, item: np.ndarray) -> np.ndarray:
+        """(n,) for the questions about these items; with partial credit (n, categories)."""
+        chances, q = self._results(played)[played.asked], self.model.qmatrix
+        if not isinstance(q, Steps):
+            return chances
+        return q.categories(
+            chances[(q.sizes[item].cumsum() - q.sizes[item] - q.first[item])[:, None] + q.rows[item]], item
+        )
+
+    def _forecasts(self, data: Responses) -> np.ndarray:
+        """As :meth:`_answered`, for each answer of the log in turn."""
+        line, q = self._timeline(data), self.model.qmatrix
+        if not isinstance(q, Steps):
+            return line.in_log_order(self._results(line.played()))
+        return self._answered(line.foreseen(), q.owner[line.item[line.firsts]])[np.argsort(line.order[line.firsts])]
+
+    def _chances(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         order = np.argsort(student, kind="stable")
-        played = self._timeline(data).at_end(student[order].astype(np.int64), item[order])
-        return self._results(played)[played.asked][np.argsort(order)]
+        played = self._timeline(data).next_items(student[order].astype(np.int64), item[order])
+        return self._answered(played, item[order])[np.argsort(order)]
 
     def held_out(self, test: Any, new: Any = None) -> pd.DataFrame:
         """The answers of the log ``test``, with the columns student, item, score and the forecast ``probability``."""
@@ -162,15 +181,18 @@ class TracingFit(Fit):
                 "Tracing forecasts an answer from the earlier ones of its log. Pass whole logs, and no new=."
             )
         data = self.responses(test)
-        return self.model.to_long(data).assign(probability=self.forecast(data).to_numpy())
+        return self._judged(data, self._forecasts(data))
 
     def learning_curves(self, new: Any = None, *, longest: int = 20) -> pd.DataFrame:
         """By attribute and by the number of a student's answer on it: answers, the share right, and its forecast."""
         COUNT.require("longest", longest)
-        line, q = self._timeline(self.responses(new)), self.model.qmatrix
-        answer, attribute = sparse.csr_array(q.matrix)[line.item].nonzero()
-        table = pd.DataFrame({"right": line.right[answer], "forecast": self._results(line.played())[answer]})
-        number = table.groupby([line.student[answer], attribute]).cumcount() + 1
+        data, q = self.responses(new), self.model.qmatrix
+        log, most = data.as_declared().log(), q.full_marks
+        shares = {"right": self.model.triples(data)[2], "forecast": self.forecast(data).to_numpy()}
+        order = np.argsort(log.rank, kind="stable")
+        answer, attribute = sparse.csr_array(q.by_item.matrix)[log.item[order]].nonzero()
+        table = pd.DataFrame({name: (own / most[log.item])[order[answer]] for name, own in shares.items()})
+        number = table.groupby([log.student[order[answer]], attribute]).cumcount() + 1
         by = table.assign(attribute=attribute, practice=number)[number <= longest].groupby(["attribute", "practice"])
         found = by.agg(answers=("right", "size"), right=("right", "mean"), forecast=("forecast", "mean"))
         return found.rename(q.attributes.__getitem__, level="attribute")
@@ -266,7 +288,8 @@ class TracingFit(Fit):
         """Each item's guess and slip: columns item, term, estimate and se. Only a sampled fit has an se."""
         names, drawn = self._table(self.estimate.draws, self._item_terms)
         table = pd.MultiIndex.from_product([self.model.qmatrix.items, names], names=["item", "term"]).to_frame(False)
-        return table.assign(estimate=drawn.mean(axis=0), se=drawn.std(axis=0) if len(drawn) > 1 else np.nan)
+        table = table.assign(estimate=drawn.mean(axis=0), se=drawn.std(axis=0) if len(drawn) > 1 else np.nan)
+        return self.model.qmatrix.steps_apart(table)
 
     @property
     def weights(self) -> np.ndarray:
@@ -293,10 +316,10 @@ class TracingFit(Fit):
 
     def blank(self, students: int) -> Responses:
         """The fitted students' items and times, over and over."""
-        data = self.data.take(np.arange(students) % len(self.data))
+        data = self.data.as_declared().take(np.arange(students) % len(self.data))
         log = data.log()
         log = replace(log, source=pd.RangeIndex(len(log)), position=np.arange(len(log)))
-        return Responses(pd.Index(np.arange(1, students + 1)), data.items, data.marks, attempts=log)
+        return Responses(pd.Index(np.arange(1, students + 1)), data.items, data.marks, attempts=log, coding=data.coding)
 
     def values_for(self, problem: BoundModel) -> Values:
         if isinstance(problem, TracingProblem) and problem.timeline.timed != self.timed:

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.marginal.chains.occasions import start_and_moves
-from probcdm.marginal.patterns import pattern_names
 from probcdm.marginal.protocols import Posterior, Tables, log_chances
 from probcdm.models import Transition
 from probcdm.models.base import BoundModel
@@ -25,7 +25,7 @@ from probcdm.models.lcdm.structures.base import log_of
 from probcdm.models.temporal.transition import sittings
 from probcdm.models.temporal.transition.model import TransitionProblem
 from probcdm.program.sites import Values, n_draws
-from probcdm.result import information, posteriors, resampling
+from probcdm.result import categories, information, posteriors, resampling
 from probcdm.result.base import Fit
 from probcdm.result.growth import Held, intervals, pattern_shares
 from probcdm.result.item_table import check_scale, free_terms, item_table
@@ -135,24 +135,27 @@ class TransitionFit(Fit):
     def profiles(self, new: Any = None, *, occasion: Any = None) -> pd.Series:
         """Each student's most probable pattern at an occasion: a digit for each attribute, in the Q-matrix's order."""
         t = self._place(occasion, data := self.responses(new))
-        best = pattern_names(self._ask(data, lambda posterior: posterior.best_patterns()[:, t]))
+        best = self.model.names(self._ask(data, lambda posterior: posterior.best_patterns()[:, t]))
         profiles = pd.Series(best, data.students.rename("student"), name="pattern")
-        profiles.attrs["attributes"] = self.model.qmatrix.attributes.tolist()
+        profiles.attrs["attributes"] = self.model.qmatrix.declared_attributes.tolist()
         return profiles
 
-    def _predict_rows(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
+    def _chances(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         """At the occasion in the frame's column "occasion", if it has one."""
         t = np.full(len(frame), self._place(None, data))
         if "occasion" in frame:
             codes, labels = pd.factorize(frame["occasion"], use_na_sentinel=False)
             t = self._places(labels)[codes]
-        (asked, row), result = np.unique(student, return_inverse=True), np.empty(len(student))
-        success = self._thinned.answers[:, :1].exp()
-        for run in posteriors.runs(len(asked), len(self.occasions) * len(data.items)):
-            own = (row >= run[0]) & (row <= run[-1])
-            rates = self._ask(data.take(asked[run]), lambda posterior: posterior.item_means(success))
-            result[own] = rates[row[own] - run[0], t[own], 0, item[own]]
-        return result
+        q, success = self.model.qmatrix, self._thinned.answers[:, :1].exp()
+        by_pattern = categories.by_pattern(self.model, q, success[:, 0]) if isinstance(q, Steps) else None
+
+        def ask(posterior: Posterior) -> Tensor:
+            if by_pattern is None:
+                return posterior.item_means(success)[:, :, 0]
+            return torch.tensordot(posterior.patterns(), by_pattern, 1)
+
+        width = len(self.occasions) * 2 * len(data.items)
+        return categories.for_pairs(student, width, lambda students: self._ask(data.take(students), ask), t, item)
 
     # The population
 
@@ -314,7 +317,7 @@ class TransitionFit(Fit):
     def class_probabilities(self, group: Any = None, *, occasion: Any = None) -> pd.Series:
         """Each pattern's share of the population, or of one group, at an occasion."""
         shares = self._pattern_shares(group)[:, self._place(occasion, self.data)].sum(0).cpu().numpy()
-        return pd.Series(shares, pd.Index(pattern_names(self.model.patterns), name="pattern"), name="probability")
+        return pd.Series(shares, pd.Index(self.model.names(self.model.patterns), name="pattern"), name="probability")
 
     def pattern_transitions(self, group: Any = None, *, occasion: Any = None) -> pd.DataFrame:
         """The chance of each pattern at an occasion (across), given the pattern at the one before it (down)."""
@@ -323,7 +326,7 @@ class TransitionFit(Fit):
         moves = start_and_moves(self.mean_tables.population[0].exp())[1][:, t - 1]
         joint, names = (
             (self._pattern_shares(group)[:, t - 1, :, None] * moves).sum(0),
-            pattern_names(self.model.patterns),
+            self.model.names(self.model.patterns),
         )
         table = (joint / joint.sum(1, keepdim=True)).cpu().numpy()
         return pd.DataFrame(table, pd.Index(names, name="before"), pd.Index(names, name="after"))

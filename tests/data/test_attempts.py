@@ -62,7 +62,7 @@ def test_attempts_follow_every_change_to_the_responses(tmp_path):
     ("header", "cells", "order", "gaps", "explicit"),
     [
         ("seconds_taken", "9 3 5", [0, 1, 2], None, False),
-        ("timestamp", "0 0 0", [0, 1, 2], None, False),
+        ("timestamp", "0 0 0", [0, 1, 2], [0, 0], False),
         ("order", "10 9 9", [1, 2, 0], None, True),
         ("order_id", "1700000009 1700000000 1700000003", [1, 2, 0], None, True),
         ("timestamp", "1700000009 1700000000 1700000003", [1, 2, 0], [3, 6], True),
@@ -70,7 +70,7 @@ def test_attempts_follow_every_change_to_the_responses(tmp_path):
         ("date", "14/02/2024 12/02/2024 13/02/2024", [1, 2, 0], [86400, 86400], True),
         ("date,time", "2024-03-02,08:00 2024-03-01,09:00 2024-03-02,07:00", [1, 2, 0], [79200, 3600], True),
         ("attempt", "1 2 1", [0, 1, 2], None, False),
-        ("timestamp,attempt", "5,2 5,1 4,1", [2, 1, 0], None, True),
+        ("timestamp,attempt", "5,2 5,1 4,1", [2, 1, 0], [1, 0], True),
     ],
 )
 def test_order_and_time(header, cells, order, gaps, explicit):

@@ -133,7 +133,7 @@ def test_a_damaged_file(tmp_path, name):
         ("", "is empty"),
         ("student,Q1\n", "no rows"),
         (WIDE.replace("s4,7B,1", "s4,7B,2"), r"row 5, column 'Q1': the score '2'.*--missing 2"),
-        (WIDE.replace("s4,7B,1", "s4,7B,0.5"), r"row 5, column 'Q1': the score '0.5'.*Recode"),
+        (WIDE.replace("s4,7B,1", "s4,7B,0.5"), r"row 5, column 'Q1': the score '0.5'.*max_score="),
         (LOG.replace("s4,Q1,1", "s4,Q1,-1"), r"row 9, column 'score'.*--missing -1"),
         (WIDE.replace("s4", "Zoë"), r"row 5, column 'student': student 'Zoë' is also in row 2"),
         (WIDE.replace("Größe 2", "Q1"), "more than one column named 'Q1'"),

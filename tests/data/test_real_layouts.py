@@ -68,7 +68,7 @@ TEXTS = {
     "wide topics above": (",add,carry,borrow\n" + WIDE, []),
     "wide key of letters": (LETTERS.replace("S1", "Answer key,B,A,D\nS1"), []),
     "wide key above scores": (WIDE.replace("S1", "Key,1,0,0\nS1"), [1]),
-    "wide odd name": (beside(WIDE, "-it's (odd)", 0, 1, 1, 7), [1]),
+    "wide odd name": (beside(WIDE, "-it's (odd)", 0, 1, 1, 7), [2]),
     "wide trailing separator": (WIDE.replace("\n", ",\n").replace("Q3,", "Q3"), []),
     "log typed": (log("stu_id:token,exer_id:token,label:float", "{s},{i},{x}.0"), []),
     "log row id": (log("id,who,item,score", "{n},{s},{i},{x}"), [0]),

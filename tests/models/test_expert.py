@@ -256,7 +256,7 @@ REFUSED = {
     "same state_names": lambda: fixed(changed(lambda n: n.add_cpds(TabularCPD("b", 2, np.eye(2), ["a"], [2])))),
     "sum to 1": lambda: fixed(network_of(PARENTS, tables={"b": [[0.5, 0.5], [0.5, 0.6]]})),
     "no node for attribute 'c'": lambda: fixed(network_of({"a": [], "b": []})),
-    "must have two": lambda: fixed(network_of(PARENTS, STATES | {"b": [0, 1, 2]})),
+    "has 11 states": lambda: fixed(network_of(PARENTS, STATES | {"b": list(range(11))})),
     "only a root can be hidden": lambda: fixed(network_of(PARENTS | {"i99": ["a"]})),
     "item 'i0' depends on 'b'": lambda: fixed(network_of(PARENTS | {"i0": ["b"]})),
     "item 'i0' depends on 'home'": lambda: fixed(network_of(PARENTS | {"i0": ["a", "home"]})),

@@ -166,3 +166,20 @@ def test_no_student_is_left_out_of_a_prior_that_their_group_learnt(small):
     table = pc.evaluation.compare([pc.fit(model, few), pc.fit(model, few, groups=np.arange(80) // 8)])
     assert table["elpd_loo"].isna().tolist() == [False, True]
     assert "none can be left out" in table["note"].iloc[1]
+
+
+@pytest.mark.parametrize(("right", "truth"), [(0.25, 0), (0.88, 1)])
+def test_a_class_that_all_guess_or_all_know_is_told_so(right, truth):
+    random = np.random.default_rng(0)
+    answers = random.random((100, 30)) < right + random.uniform(-0.07, 0.07, 30)
+    mastery = pc.fit(pc.LCDM(np.repeat(np.eye(3, dtype=int), 10, 0)), answers * 1, "map").mastery().to_numpy()
+    assert abs(mastery.mean() - truth) < 0.2 and (abs(mastery - truth) > 0.8).mean() < 0.02
+
+
+def test_guessing_on_true_or_false_items_is_not_taken_for_mastery():
+    q, off = np.repeat(np.eye(3, dtype=int), 10, 0), []
+    for random in map(np.random.default_rng, range(4)):
+        states = random.random((25, 3)) < 0.3
+        answers = random.random((25, 30)) < np.where(states @ q.T, 0.9, 0.5)
+        off.append(pc.fit(pc.LCDM(q), answers * 1, "map").mastery().to_numpy().mean() - states.mean())
+    assert abs(np.mean(off)) < 0.06

@@ -100,7 +100,7 @@ def test_the_moves_are_drawn_from_their_posterior_and_climb_to_its_mode(fit):
         expected = torch.tensordot(weight, part.log_table(prior).exp(), 1)
         torch.testing.assert_close(part.log_table(values).exp().mean(0), expected, atol=0.025, rtol=0)
     values = part.fitted_to(counts[None])
-    for _ in range(100):
+    for _ in range(200):
         values = part.maximise(values, counts[None], True)
     free = {name: (x.log() if name == part.base else x).requires_grad_() for name, x in values.items()}
     values = free | {part.base: free[part.base].softmax(-1)}

@@ -12,6 +12,7 @@ import pandas as pd
 
 from probcdm.data.labels import as_text, listed
 from probcdm.data.readers.logs import from_log, log_columns, require_one_numbering
+from probcdm.data.readers.marks import MaxScore
 from probcdm.data.readers.scoring import Scoring, read_key
 from probcdm.data.readers.sources import Source, open_table
 from probcdm.data.readers.wide_answers import from_wide, returning_students, student_column
@@ -34,6 +35,7 @@ def read_responses(
     groups: Any = None,
     counts: Any = None,
     key: Any = None,
+    max_score: Any = None,
     blank: str | None = None,
     summary_rows: Sequence[Any] | None = None,
     sheet: str | None = None,
@@ -69,6 +71,8 @@ def read_responses(
         How many students each row stands for, given as ``groups`` is. Row ``r`` becomes ``r#1``, ``r#2`` and so on.
     key : path, DataFrame, mapping or str, optional
         Each item's right answer, where the cells hold the students' choices; or the label of the row that holds them.
+    max_score : "observed", float or mapping, optional
+        That scores are marks, and each item's full marks: the same for all, by item, or its highest score.
     blank : {"missing", "wrong"}, optional
         What an empty cell means. By default "not answered", but the reader asks if hardly any answer is wrong.
     summary_rows : sequence, optional
@@ -88,8 +92,8 @@ def read_responses(
     Raises
     ------
     DataError
-        For a score other than 0 or 1, a repeated student in a wide table, a malformed file, or a table that could
-        be read in two ways.
+        For a score other than 0 or 1 that was not declared, a repeated student in a wide table, a malformed file, or
+        a table that could be read in two ways.
     """
     if repeats is not None and repeats not in REPEATS:
         raise DataError(f"repeats must be one of {listed(REPEATS)}, not {repeats!r}.")
@@ -97,12 +101,12 @@ def read_responses(
         raise DataError(f"blank must be 'missing' or 'wrong', not {blank!r}.")
     extra = _several(extra) + [name for name in (weights, groups, counts, occasion) if isinstance(name, str)]
     if isinstance(source, Responses):
-        if key is not None or blank == "wrong" or summary_rows or order or occasion:
+        if key is not None or max_score is not None or blank == "wrong" or summary_rows or order or occasion:
             raise DataError(
-                "key=, blank=, order=, occasion= and summary_rows= apply in reading. Pass the file or table, not "
-                "Responses."
+                "key=, max_score=, blank=, order=, occasion= and summary_rows= apply in reading. Pass the file or "
+                "table, not Responses."
             )
-        source = source if repeats is None else source.keeping(repeats)
+        source = source.as_declared() if repeats is None else source.as_declared().keeping(repeats)
         return source.carrying(extra).with_design(weights, groups, counts)
     if (
         isinstance(source, pd.DataFrame)
@@ -117,6 +121,7 @@ def read_responses(
     extra = [as_text(table.column(name).name) for name in extra]
     summary_rows = None if summary_rows is None else _several(summary_rows)
     scoring = Scoring(_several(missing), blank, codes_settled=missing is not None)
+    scoring = scoring if max_score is None else replace(scoring, max_score=MaxScore(max_score, missing is not None))
     if used := log_columns(table, {"student": student, "item": item, "score": score}, scoring, key is not None, extra):
         require_one_numbering(table, used[0], used[1], extra, settled=bool(repeats or occasion))
         scoring = replace(scoring, key=None if key is None else read_key(key))
@@ -126,7 +131,7 @@ def read_responses(
         data = from_wide(table, names, scoring, key, extra, summary_rows, occasion)
         data = data if repeats is None else data.keeping(repeats)
     else:
-        labels = student_column(table, extra) if student is None else table.column(student)
+        labels = student_column(table, extra, max_score is not None) if student is None else table.column(student)
         data = from_wide(table, labels, scoring, key, extra, summary_rows)
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,7 +27,7 @@ from probcdm.data.readers.headers import (
 )
 from probcdm.data.readers.occasions import read_occasions
 from probcdm.data.readers.other_rows import students_only
-from probcdm.data.readers.scoring import KEY_ADVICE, Scoring
+from probcdm.data.readers.scoring import KEY_ADVICE, Scoring, classes
 from probcdm.data.readers.table import Column, Table
 from probcdm.data.responses import REPEATS, WHICH, Responses
 from probcdm.errors import DataError
@@ -100,7 +101,10 @@ def _student(table: Table, students: list[Column], free: list[Column], taken: li
 
 def _score(table: Table, scores: list[Column], others: list[Column], student: Column, scoring: Scoring) -> Column:
     """The column of scores. Another that could be the scores must agree with it."""
-    rivals = [column for column in scores if len(column.sample) and column.holds_marks(scoring.missing)] or scores[:1]
+    rivals = [
+        column for column in scores if len(column.sample) and (scoring.max_score or column.holds_marks(scoring.missing))
+    ]
+    rivals = rivals or scores[:1]
     if bare(rivals[0].name) in (*CHOICE_HEADERS, "label"):  # these could be true/false answers
         for key in table.headed_by(["key", "answerkey", "correctanswer"]) if len(rivals) == 1 else ():
             if len(key.sample) and key.holds_marks():
@@ -125,7 +129,7 @@ def from_log(
     summaries: Sequence[Any] | None,
 ) -> Responses:
     places = [table.columns.index(column) for column in used]
-    table, _ = students_only(table, used[0], None, summaries, scoring.missing)
+    table, _ = students_only(table, used[0], None, summaries, scoring)
     students, items, scores = used = [table.columns[at] for at in places]
     table.require_filled(students, "student")
     table.require_filled(items, "item")
@@ -135,10 +139,12 @@ def from_log(
             "stand for several students. Export the file again, with the ids as text."
         )
     keys = [] if scoring.key is None else scoring.keys(items.values)
-    if None in keys:
-        lacking = listed(item for item, key in zip(items.values, keys, strict=True) if key is None)
-        raise DataError(f"The key has no item {lacking}. Add it, with the key 1 if it is already scored.")
-    marks = scoring.marks(scores, list(map(str, keys)), items.codes)
+    if lacking := [
+        item for item, key in zip(items.values, keys, strict=False) if key is None and not scoring.scored(item)
+    ]:
+        raise DataError(f"The key has no item {listed(lacking)}. Add it, with the key 1 if it is already scored.")
+    coded = scoring.coded(table, scores, items.values, items.codes) if keys or scoring.max_score else None
+    marks = scoring.marks(scores) if coded is None else classes(coded)
     if (marks == OTHER).any():
         raise DataError(scoring.bad_score(table, scores, marks))
     scoring.require_blanks_settled(table, [scores], marks)
@@ -153,8 +159,13 @@ def from_log(
     clocks = Table(table.source, timed, table.row_numbers if timed else rows[:0])
     timing = Timing(partial(read_order, clocks, order is not None, rows, student, item, when))
     attempts = Attempts(student, item, marks[rows] == RIGHT, source, position[rows], timing, when, occasions)
+    if coded is not None:
+        attempts = replace(attempts, mark=coded[rows])
+        if scoring.max_score or not kept or not attempts.doubt:  # else right and wrong are settled, but not the options
+            answers = attempts.marks(answers.shape, repeats or "first")
     if scoring.key is not None:
-        right = pd.Series(marks == RIGHT, items.cells())[marks != BLANK].groupby(level=0).sum()
+        keyed = (marks != BLANK) & pd.notna(np.array(keys, dtype=object))[items.codes]
+        right = pd.Series(marks == RIGHT, items.cells())[keyed].groupby(level=0).sum()
         notes += scoring.key_notes(table, [scores.take(scoring.has_options(items.values)[items.codes])], right)
     carried = described(students, others)
     roles = {role: [column] for role, column in zip(ROLES, used, strict=True)}
@@ -164,7 +175,7 @@ def from_log(
     reading = table.reading("a row for each answer", roles)
     notes += (kept,) * bool(kept and repeats)
     rest: dict[str, Any] = {"notes": notes, "reading": reading, "attempts": attempts, "repeats": repeats, "kept": kept}
-    return Responses(students.values, items.values, answers, carried, **rest)
+    return Responses(students.values, items.values, answers, carried, coding=scoring.coding(items.values), **rest)
 
 
 def _one_answer_each(

@@ -12,6 +12,7 @@ from probcdm.data.advice import option
 from probcdm.data.labels import listed, matches
 from probcdm.data.readers.cells import OTHER, RIGHT, mark, value
 from probcdm.data.readers.headers import bare
+from probcdm.data.readers.scoring import Scoring
 from probcdm.data.readers.table import Column, Table
 from probcdm.errors import DataError
 
@@ -84,7 +85,7 @@ def _require_same_header(table: Table, labels: Column, scores: list[Column]) -> 
 
 
 def students_only(
-    table: Table, labels: Column, scores: list[Column] | None, named: Sequence[Any] | None, missing: Sequence[Any]
+    table: Table, labels: Column, scores: list[Column] | None, named: Sequence[Any] | None, scoring: Scoring
 ) -> tuple[Table, tuple[str, ...]]:
     """The table without its summary rows, and a note of any that went unasked. ``scores`` is None for a log."""
     if scores:
@@ -95,8 +96,10 @@ def students_only(
             raise DataError(f"{table.source} has no row called {str(named[int(found.argmin())])!r}. Check the name.")
         return table.without(np.isin(labels.codes, found), f"a summary ({listed(named)})") if len(named) else table, ()
     called, filled = _by_label(labels), np.zeros(len(labels.values), dtype=bool)
-    if scores:
-        filled[labels.codes[_by_cells(scores, missing)]] = True
+    if scores is not None and scoring.max_score is not None:  # any number could be a score
+        called[[at for at in edges(len(called)) if bare(labels.values[at]) == "max"]] = True
+    elif scores:
+        filled[labels.codes[_by_cells(scores, scoring.missing)]] = True
         called[labels.codes[_full_marks(labels, scores, called | filled)]] = True
     suspect = (called | filled) & np.asarray(labels.values != "")
     if not suspect.any():

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probcdm.data.advice import option
+from probcdm.data.coding import Coding
 from probcdm.data.labels import as_labels, as_text, listed, matches
 from probcdm.data.readers.cells import BLANK, MISSING_MARKS, OTHER, RIGHT, WRONG, value
 from probcdm.data.readers.headers import ITEM_HEADERS
+from probcdm.data.readers.marks import MARKS_ADVICE, MaxScore
 from probcdm.data.readers.sources import open_table
 from probcdm.data.readers.table import Column, Table
 from probcdm.errors import DataError
@@ -53,6 +55,8 @@ class Scoring:
     blank: str | None = None
     key: pd.Series | None = None
     codes_settled: bool = False  # whether ``missing`` was given, even as empty
+    max_score: MaxScore | None = None
+    choices: dict[str | float, str] = field(default_factory=dict)  # the wrong options met so far, as first typed
 
     def keys(self, items: Any) -> list[str | None]:
         """Each item's key, or None."""
@@ -75,13 +79,50 @@ class Scoring:
             marks[column.empty] = WRONG
         return marks
 
+    def coded(self, table: Table, column: Column, names: Any, items: np.ndarray | int = 0) -> np.ndarray:
+        """Each row's mark as :mod:`~probcdm.data.coding` describes it, 0 if not answered, and NaN if it is no score.
+
+        ``items`` says which of the ``names`` is each row's item.
+        """
+        keys, items = self.keys(names), np.broadcast_to(items, len(column.raw))
+        keyed, found = np.array([key is not None for key in keys])[items], np.zeros(len(items), dtype=np.int32)
+        if keyed.any():
+            found += self.marks(column, [key or "" for key in keys], items)
+            wrong = keyed & (found == WRONG) & ~column.empty
+            for cell in map(str, column.values[np.unique(column.codes[wrong])]):
+                self.choices.setdefault(value(cell), cell)
+            places = {choice: n for n, choice in enumerate(self.choices)}
+            found[wrong] = np.array([-2 - places.get(value(str(cell)), 0) for cell in column.values])[
+                column.codes[wrong]
+            ]
+        if keyed.all():
+            return found
+        marks = self.marks(column)
+        if self.max_score is not None:
+            return np.where(keyed, found, self.max_score.marks(table, column, marks, names, np.where(keyed, -1, items)))
+        return np.where(keyed, found, np.where(marks == OTHER, np.nan, marks))
+
+    def coding(self, items: pd.Index) -> Coding | None:
+        """For the items that :meth:`coded` has read."""
+        if self.key is None and self.max_score is None:
+            return None
+        key = pd.Series(self.keys(items), items, dtype=object).dropna()
+        coding = Coding(key=key, options=pd.Index(list(self.choices.values()), dtype=object))
+        if self.max_score is None:
+            return coding
+        return replace(coding, most=self.max_score.of(items.drop(key.index)), guessed=self.max_score.observed)
+
+    def scored(self, item: Any) -> bool:
+        """Whether an item that has no key is known to hold scores."""
+        return self.key is None or (self.max_score is not None and not np.isnan(self.max_score.limits([item])[0]))
+
     def _skipped(self) -> set[str | float]:
         return {*MISSING_MARKS - {"none"}, *(value(as_text(code)) for code in self.missing)}  # "None" is a choice
 
     def has_options(self, items: Any) -> np.ndarray:
         """For each item, whether it is answered by picking options, so that any other cell is in doubt."""
         every = self.key is not None and set(self.key.map(value)) <= OPTIONS
-        return np.array([every or re.fullmatch(LETTERS, key or "") is not None for key in self.keys(items)])
+        return np.array([key is not None and (every or bool(re.fullmatch(LETTERS, key))) for key in self.keys(items)])
 
     def key_notes(self, table: Table, columns: list[Column], right: pd.Series) -> tuple[str, ...]:
         """What suggests a faulty key. ``columns`` hold options, and ``right`` counts each answered item's rights."""
@@ -127,9 +168,18 @@ class Scoring:
         text = column.text(row)
         start = f"{table.place(column, row)}: the score {text!r} is not 0 or 1."
         cell, odd = value(text), column.take(marks == OTHER).sample
-        if (isinstance(cell, float) and not cell.is_integer()) or re.match(r"[\d.,]+ ?[/%]", text):
-            return f"{start} Recode partial credit as 1 (right) or 0 (wrong)."
-        if not (marks == WRONG).any() and (len(odd) > 1 or cell in OPTIONS) and cell != 9:
-            return f"{start} {KEY_ADVICE} Otherwise recode them as 1 (right) or 0 (wrong)."
         advice = option("missing", [*map(as_text, self.missing), text])
-        return f'{start} Recode a mark as 1 (right) or 0 (wrong). Only if it means "not answered", pass {advice}.'
+        if self.max_score is not None:
+            start = f"{table.place(column, row)}: {text!r} is not a score from 0 to the item's full marks."
+            return f'{start} Correct it or max_score= (--max-score). Only if it means "not answered", pass {advice}.'
+        if (isinstance(cell, float) and not cell.is_integer()) or re.match(r"[\d.,]+ ?[/%]", text):
+            return f"{start} {MARKS_ADVICE}"
+        if not (marks == WRONG).any() and (len(odd) > 1 or cell in OPTIONS) and cell != 9:
+            return f"{start} {KEY_ADVICE}" + f" {MARKS_ADVICE}" * isinstance(cell, float)
+        marked = MARKS_ADVICE if isinstance(cell, float) and cell > 0 else "Recode it as 1 (right) or 0 (wrong)."
+        return f'{start} {marked} Only if it means "not answered", pass {advice}.'
+
+
+def classes(marks: np.ndarray) -> np.ndarray:
+    """RIGHT for any credit, WRONG, BLANK or OTHER, from what :meth:`Scoring.coded` gives."""
+    return np.where(np.isnan(marks), OTHER, np.sign(marks)).astype(np.int8)

@@ -18,9 +18,10 @@ from probcdm.data.labels import as_labels, listed, matches, stem
 from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG, value
 from probcdm.data.readers.headers import COUNT_HEADERS, FORM_HEADERS, STUDENT_HEADERS, bare
 from probcdm.data.readers.logs import described
+from probcdm.data.readers.marks import MARKS_ADVICE, stated
 from probcdm.data.readers.occasions import occasion_advice, read_occasions
 from probcdm.data.readers.other_rows import key_label, students_only
-from probcdm.data.readers.scoring import Scoring, key_of_row, read_key
+from probcdm.data.readers.scoring import Scoring, classes, key_of_row, read_key
 from probcdm.data.readers.table import Column, Table
 from probcdm.data.responses import Responses
 from probcdm.errors import DataError
@@ -47,14 +48,17 @@ def _counts_rows(column: Column) -> bool:
     return 2 * len(numbers) > len(column.sample) and numbers[0] <= 1 and set(np.diff(numbers)) <= {1}
 
 
-def student_column(table: Table, extra: list[str]) -> Column | None:
-    """The first column or, if that cannot name the students, one with a usual header."""
+def student_column(table: Table, extra: list[str], marks: bool = False) -> Column | None:
+    """The first column or, if that cannot name the students, one with a usual header. Items may hold ``marks``."""
     free = replace(table, columns=[column for column in table.columns if str(column.name) not in extra])
     if not free.columns:
         return None
     first = free.label_column()
     if first is not None and not first.unique:
         like_an_item = any(stem(column.name) == stem(first.name) for column in free.columns[1:2])
+        like_an_item |= (
+            marks and bare(first.name) not in STUDENT_HEADERS and first.sample.str.fullmatch(r"[\d.,]{1,4}").all()
+        )
         first = None if like_an_item or first is not table.columns[0] else first
     usual = [column for column in free.headed_by(STUDENT_HEADERS) if column is not first]
     fit = [column for column in usual if _can_name(column)]
@@ -136,12 +140,14 @@ def from_wide(
     if at is not None:
         others = [c for j, c in enumerate(table.columns) if j != at and str(c.name) not in extra]
         scores = [column for column in others if column.holds_marks(scoring.missing) and not column.empty.all()]
-        table, notes = students_only(table, table.columns[at], scores, summary_rows, scoring.missing)
+        table, notes = students_only(table, table.columns[at], scores, summary_rows, scoring)
         labels = table.columns[at]
         if occasion is None and not labels.unique:
             table.require_distinct(labels, "student", occasion_advice(table, labels) + DISTINCT)
         table.require_filled(labels, "student")
-    students = pd.RangeIndex(1, len(table) + 1) if labels is None else labels.cells()
+    index, places = table.origin()
+    numbered = labels is None and (table.from_file or not index.is_unique)
+    students = pd.RangeIndex(1, len(table) + 1) if numbered else index[places] if labels is None else labels.cells()
     free = [column for column in table.columns if column is not labels and str(column.name) not in extra]
     free = [column for column in free if column.name != "" or not column.empty.all()]
     if occasion is not None and table.labelled and table.columns[0].name == "":
@@ -152,19 +158,22 @@ def from_wide(
     if not marks:
         hint = "" if len(table.columns) > 1 else " It has one column: divide the cells with commas, semicolons or tabs."
         raise DataError(f"{table.source} has no column of 0/1 scores.{hint} {next(iter(faults.values()), '')}".strip())
-    columns, dense = list(marks), np.stack(list(marks.values())).T.copy()
+    columns, coded = list(marks), np.stack(list(marks.values())).T.copy()
     items = as_labels(column.name for column in columns) if table.headed else pd.RangeIndex(1, len(columns) + 1)
+    coding = scoring.coding(items)
+    dense = coded if coding is None else classes(coded)
     scoring.require_blanks_settled(table, columns, dense)
     if scoring.key is not None:
         picked = list(compress(columns, scoring.has_options(items)))
-        notes += scoring.key_notes(table, picked, pd.Series((dense == RIGHT).sum(axis=0), items)[dense.any(axis=0)])
+        keyed = dense.any(axis=0) & pd.notna(np.array(scoring.keys(items), dtype=object))
+        notes += scoring.key_notes(table, picked, pd.Series((dense == RIGHT).sum(axis=0), items)[keyed])
     if scoring.blank == "wrong" and (absent := np.all([column.empty for column in columns], axis=0)).any():
         notes += (f"{table.source}: {listed(students[absent])} left every item blank, and so got all wrong.",)
     kept = [column for column in table.columns if column is not labels and column not in marks and column.name != ""]
     _refuse_patterns(table, [column for column in kept if column in free], dense)
     if occasion is not None and labels is not None:
         sitting = table.column(occasion)
-        attempts, told = _attempts(table, labels, sitting, dense)
+        attempts, told = _attempts(table, labels, sitting, coded)
         carried = described(labels, [column for column in kept if column is not sitting])
         kept = [column for column in kept if str(column.name) in carried]
         parts = {"student": [labels], "occasion": [sitting], "items": columns, "carried": kept}
@@ -172,12 +181,13 @@ def from_wide(
         first = attempts.marks((len(labels.values), len(items)), "first")
         note = f"{table.source} has {len(attempts) - first.nnz} repeated answers; kept the first attempt (by occasion)."
         data = Responses(labels.values, items, first, carried, notes=notes + told, faults=faults, reading=reading)
-        return replace(data, attempts=attempts, kept=note)
+        return replace(data, attempts=attempts, kept=note, coding=coding)
     carried = pd.DataFrame({str(c.name): c.cells() for c in kept}, index=students) if kept else pd.DataFrame()
     roles: dict[str, list[Any]] = {"student": [labels], "items": columns, "carried": kept}
-    layout = "a row for each student" + (", numbered from 1" if labels is None else "")
+    layout = "a row for each student" + ", numbered from 1" * numbered
     reading = table.reading(layout, roles, numbered=not table.headed)
-    return Responses.from_marks(students, items, dense, carried=carried, notes=notes, faults=faults, reading=reading)
+    rest = {"carried": carried, "notes": notes, "faults": faults, "reading": reading, "coding": coding}
+    return Responses.from_marks(students, items, coded, **rest)
 
 
 def _attempts(table: Table, labels: Column, sitting: Column, marks: np.ndarray) -> tuple[Attempts, tuple[str, ...]]:
@@ -192,30 +202,32 @@ def _attempts(table: Table, labels: Column, sitting: Column, marks: np.ndarray) 
     (rows, item), (source, places) = np.nonzero(marks), table.origin()
     student, when = labels.codes[rows].astype(np.int32), occasion[rows]
     timing = Timing(Order(when.astype(np.int64) * marks.shape[1] + item, explicit=len(occasions) > 1))
-    right = marks[rows, item] == RIGHT
-    return Attempts(student, item.astype(np.int32), right, source, places[rows], timing, when, occasions), notes
+    given = marks[rows, item]
+    log = Attempts(student, item.astype(np.int32), given > 0, source, places[rows], timing, when, occasions)
+    return log if marks.dtype == np.int8 else replace(log, mark=given), notes
 
 
 def _scored(table: Table, columns: list[Column], scoring: Scoring) -> tuple[dict[Column, np.ndarray], dict[str, str]]:
     """The marks of each item; and for each other column, the error should the Q-matrix call it an item."""
     marks, faults = {}, {}
     stems = Counter(stem(column.name) for column in columns)
-    keys = scoring.keys([column.name for column in columns] if table.headed else range(1, len(columns) + 1))
-    for column, key in zip(columns, keys, strict=True):
-        name, found = str(column.name), scoring.marks(column, [key] if key else [])
-        if scoring.key is not None and key is None and table.headed:
+    names = [column.name for column in columns] if table.headed else range(1, len(columns) + 1)
+    for column, item, key in zip(columns, names, scoring.keys(names), strict=True):
+        name, plain = str(column.name), scoring.key is None and scoring.max_score is None
+        coded = scoring.marks(column) if plain else scoring.coded(table, column, [item])
+        found = coded if plain else classes(coded)
+        if key is None and not scoring.scored(item) and table.headed:
             faults[name] = f"The key has no item {name!r}. Add it, with the key 1 if it is already scored."
-        elif scoring.key is not None and key is None:
+        elif key is None and not scoring.scored(item):
             raise DataError(f"{table.source} has {len(columns)} items, but the key does not number them all from 1.")
         elif not (found == OTHER).any():
             if name == "":
                 place = table.place(column, (found != BLANK).argmax())
                 raise DataError(f"{place}: this column of scores has no header. Give it its item's name.")
-            most = re.search(r"\s/\s?(\d+(?:[.,]\d+)?)$", name)  # as in "Q. 2 /2.00"
-            if most and key is None and value(most[1]) != 1 and any(value(str(cell)) == 1 for cell in column.values):
+            if plain and stated(name) not in (None, 1) and any(value(str(cell)) == 1 for cell in column.values):
                 place = table.place(column, (found == RIGHT).argmax())
-                raise DataError(f"{place}: 1 is not full marks here. Recode it as 1 (right) or 0 (wrong), under '/1'.")
-            marks[column] = found
+                raise DataError(f"{place}: 1 is not full marks here. {MARKS_ADVICE}")
+            marks[column] = coded
         elif _is_item(found, stems[stem(name)] > 1) or not table.headed:
             hint = f" If the column is not an item, pass {option('extra', [name])}."
             raise DataError(scoring.bad_score(table, column, found) + hint)

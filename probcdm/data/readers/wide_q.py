@@ -11,10 +11,12 @@ import pandas as pd
 
 from probcdm.data.advice import option
 from probcdm.data.labels import as_labels, listed, stem
+from probcdm.data.levels import MOST
 from probcdm.data.readers import links
 from probcdm.data.readers.cells import OTHER, RIGHT, TICKS, WRONG
 from probcdm.data.readers.headers import bare
 from probcdm.data.readers.other_rows import edges, is_summary
+from probcdm.data.readers.q_parts import as_flags
 from probcdm.data.readers.table import Column, Table
 from probcdm.data.reading import Reading
 from probcdm.errors import DataError, DataWarning
@@ -74,6 +76,8 @@ def read(
     advice = ""
     if not any(WRONG in links.marks(column) for column in columns):
         advice = f" If the cells name attributes, pass {option('attribute', [str(c.name) for c in columns])}."
+    elif table.headed and any(own.min() == 0 and own.max() <= MOST for own in as_flags(columns)[1].values()):
+        advice = f" If it is the level that the item needs, pass {option('levels', 'observed')}."
     matrix = np.stack([links.flags(table, column, advice) for column in columns], axis=1)
     if remarks:
         message = f"{table.source}: left out {listed(c.name for c in remarks)}, which holds text and not 0 or 1."

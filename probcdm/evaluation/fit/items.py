@@ -11,8 +11,10 @@ from probcdm.evaluation.latent import (
     answered_rows,
     class_counts,
     distinct,
+    first_rows,
     listed_fit,
     member,
+    row_credit,
     squared_weights,
     success_table,
 )
@@ -26,7 +28,7 @@ def item_fit(fit: Fit, alpha: float = 0.05, tolerance: float = 0.05) -> pd.DataF
     """The size and the significance of each item's misfit, at the maximum of the likelihood.
 
     The test predicts each answer from the student's other answers. It is the score test of whether the errors
-    still depend on the attributes or on the share of other answers that are right.
+    still depend on the attributes or on the share of other answers that are right. The tests of an item's steps add up.
 
     Parameters
     ----------
@@ -44,10 +46,12 @@ def item_fit(fit: Fit, alpha: float = 0.05, tolerance: float = 0.05) -> pd.DataF
     """
     check_share(alpha)
     best = listed_fit(fit, "item_fit").maximum
-    right, seen = class_counts(best)
+    (right, seen), q = class_counts(best), best.model.qmatrix
     gap = (right - seen * success_table(best)).square() / seen.clamp(min=1e-300)
-    table = chi_square_table(_score_tests(best), best.model.qmatrix.items.rename("item"))
-    table.insert(0, "rmsea", (gap.sum(0) / seen.sum(0)).sqrt().cpu().numpy())
+    by_row = *zip(*_score_tests(best), strict=True), gap.sum(0).cpu().numpy(), seen.sum(0).cpu().numpy()
+    statistic, df, squares, answers = (np.bincount(q.owner, np.asarray(own)) for own in by_row)
+    table = chi_square_table(np.stack([statistic, df], 1), q.by_item.items.rename("item"))
+    table.insert(0, "rmsea", np.sqrt(squares / np.where(answers > 0, answers, np.nan)))
     table["flagged"] = (table["p_holm"] < alpha) & (table["rmsea"] >= tolerance)
     return table
 
@@ -63,16 +67,25 @@ def _score_tests(fit: LCDMFit) -> list[tuple[float, int]]:
     exact, weights, squares = success_table(fit), distinct(fit).weight, squared_weights(fit)
     groups = [fit.model.groups_of(j) for j in range(success.shape[1])]
     sums: dict[int, Tensor] = {}
+    owner, first, credit = fit.model.qmatrix.owner, first_rows(fit), row_credit(fit)
+    ends = np.append(first[1:], len(owner))
     for run, correct, seen, posterior in answered_rows(fit):
-        total, answers = correct.sum(1), seen.sum(1)
+        earned, answers = correct * credit, seen[:, first].sum(1)
+        total = earned.sum(1)
         for j, own in enumerate(groups):
             (rows,) = seen[:, j].nonzero(as_tuple=True)
-            right = correct[rows, j].double()
-            # Dividing by this answer's likelihood leaves the posterior given the others.
-            others = posterior[rows] / torch.stack([1 - exact[:, j], exact[:, j]]).clamp(min=1e-15)[right.long()]
+            right, others = correct[rows, j].double(), posterior[rows]
+            # Dividing by this step's likelihood, and that of any after it, leaves the posterior given the rest.
+            for step in range(j, ends[owner[j]]):
+                chances = torch.stack([torch.ones_like(exact[:, j]), 1 - exact[:, step], exact[:, step]]).clamp(
+                    min=1e-15
+                )
+                others /= chances[seen[rows, step].long() + correct[rows, step]]
             others /= others.sum(1, keepdim=True)
             inside = torch.nn.functional.one_hot(member(fit)[:, j] - own.start, own.stop - own.start)
-            rest = (total[rows] - right) / (answers[rows] - 1).clamp(min=1)
+            rest = (total[rows] - earned[rows, first[owner[j]] : ends[owner[j]]].sum(1)) / (answers[rows] - 1).clamp(
+                min=1
+            )
             x = torch.cat([others @ torch.cat([inside, mastery], 1), rest[:, None]], 1)
             p = others @ success[:, j]
             scaled, weight = x.T / (p * (1 - p)), weights[run][rows]

@@ -14,10 +14,13 @@ from probcdm.errors import DataError
 from probcdm.evaluation.fit.pairs import pair_tables
 from probcdm.evaluation.latent import (
     answered_rows,
+    category_table,
     class_shares,
     distinct,
+    first_rows,
     listed_fit,
     member,
+    row_credit,
     squared_weights,
     success_table,
 )
@@ -46,21 +49,25 @@ class ModelFit:
 
 
 class _Moments:
-    """Products of two centred answers. A single item is paired with a last, constant item that is always 1.
+    """Products of two centred scores. A single item is paired with a last, constant item that is always 1.
 
     Each moment is summed over the students who answered its items, so the covariance of two moments is one
     student's covariance times the number who answered the items of both.
     """
 
     def __init__(self, fit: LCDMFit, first: np.ndarray, second: np.ndarray) -> None:
-        self.fit, success = fit, success_table(fit)
-        self.a, self.b = (torch.as_tensor(side, device=fit.device) for side in (first, second))
-        self.centre = fit.problem.overall(class_shares(fit)) @ success
-        self.mean = torch.nn.functional.pad(success - self.centre, (0, 1), value=1)  # (classes, items + 1)
-        self.variance = torch.nn.functional.pad(success * (1 - success), (0, 1))
+        self.fit, self.a, self.b = fit, *(torch.as_tensor(side, device=fit.device) for side in (first, second))
+        with torch.enable_grad():
+            success = success_table(fit).requires_grad_()
+            chances, credit = category_table(fit, success)
+            (self.by_row,) = torch.autograd.grad((mean := (chances * credit).sum(2)).sum(), success)
+        mean, square = mean.detach(), (chances.detach() * credit**2).sum(2)
+        self.centre = fit.problem.overall(class_shares(fit)) @ mean
+        self.mean = torch.nn.functional.pad(mean - self.centre, (0, 1), value=1)  # (classes, items + 1)
+        self.variance = torch.nn.functional.pad(square - mean**2, (0, 1))
         self.at_once = max(1, BLOCK // len(first))
         self.of_item = []  # the moments that have each item, and its partner in each
-        for j in range(success.shape[1]):
+        for j in range(mean.shape[1]):
             (own,) = ((self.a == j) | (self.b == j)).nonzero(as_tuple=True)
             self.of_item.append((own, self.a[own] + self.b[own] - j))
 
@@ -85,10 +92,11 @@ class _Moments:
     def slopes(self, shares: Tensor, by_success: Tensor, by_share: Tensor) -> Tensor:
         """(moments, d): how one student's expected moments move with each parameter."""
         by_group = shares.new_zeros(len(by_success), len(self.a))
-        for j, (own, partner) in enumerate(self.of_item):
-            weighted = shares[:, None] * self.mean[:, partner]
+        for row, j in enumerate(self.fit.model.qmatrix.owner):
+            own, partner = self.of_item[j]
+            weighted = (shares * self.by_row[:, row])[:, None] * self.mean[:, partner]
             by_group[:, own] += weighted.new_zeros(len(by_group), len(own)).index_add_(
-                0, member(self.fit)[:, j], weighted
+                0, member(self.fit)[:, row], weighted
             )
         total = by_group.T @ by_success
         for mean, moved in zip(self.mean.split(self.at_once), by_share.split(self.at_once), strict=True):
@@ -109,14 +117,17 @@ class _Moments:
         """One cohort's summed residuals, their covariance, and their slopes."""
         fit, rows, shares = self.fit, distinct(self.fit), class_shares(self.fit)[cohort]
         inside = rows.cohort == cohort
-        marks = torch.as_tensor(rows.marks[inside.cpu().numpy()].toarray(), device=fit.device)
-        marks = torch.nn.functional.pad(marks, (0, 1), value=1)
+        steps = torch.as_tensor(rows.marks[inside.cpu().numpy()].toarray(), device=fit.device)
+        marks, credit = torch.nn.functional.pad(steps[:, first_rows(fit)], (0, 1), value=1), row_credit(fit)
+        owner = torch.as_tensor(fit.model.qmatrix.owner, device=fit.device)
         weights, squares = rows.weight[inside], squared_weights(fit) * inside
         centre = torch.nn.functional.pad(self.centre, (0, 1))
         observed, students = (shares.new_zeros(len(self.a)) for _ in range(2))
-        for some, weight in zip(marks.split(2**14), weights.split(2**14), strict=True):
+        for some, own, weight in zip(marks.split(2**14), steps.split(2**14), weights.split(2**14), strict=True):
             seen = (some != 0).double()
-            observed += self.totals(((some > 0).double() - centre) * seen, weight)
+            scores = torch.zeros_like(seen).index_add_(1, owner, (own > 0) * credit)
+            scores[:, -1] = 1
+            observed += self.totals((scores - centre) * seen, weight)
             students += self.totals(seen, weight)
         expected, spread = self.totals(self.mean, shares), shares
         if fit.data.weights is not None:  # heavy students may come from some classes more than others
@@ -169,7 +180,8 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
     """Test the model on the proportions right of all items and pairs of items, at the maximum of the likelihood.
 
     Answers may be missing by design or by chance, but not because of the student's other answers. Items that
-    everyone answered alike, and pairs that fewer than 20 students answered, are left out.
+    everyone answered alike, and pairs that fewer than 20 students answered, are left out. With partial credit it
+    tests the means and products of the items' scores (Cai and Hansen, 2013).
 
     Parameters
     ----------
@@ -191,7 +203,8 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
     pairs = pair_tables(fit)
     singles, size = np.flatnonzero(pairs.varied), fit.problem.size
     first, second = np.r_[singles, pairs.first], np.r_[np.full(len(singles), len(pairs.varied)), pairs.second]
-    if size >= len(first) and fit.n_parameters >= len(first):
+    stepped = len(fit.data.items) > len(pairs.varied)  # then the scores' moments never show every parameter
+    if not stepped and size >= len(first) and fit.n_parameters >= len(first):
         raise _no_freedom(len(first), fit.n_parameters)
     if len(first) > MAX_MOMENTS or size > MAX_PARAMETERS:
         raise DataError(
@@ -202,7 +215,7 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
     m2, df = _statistic(best, _Moments(best, first, second))
     if df < 1:
         raise _no_freedom(len(first), size)
-    if len(first) - df < size and (usual := len(first) - fit.n_parameters) < df:
+    if not stepped and len(first) - df < size and (usual := len(first) - fit.n_parameters) < df:
         # Pairs of items do not show every parameter. Restate M2 on the usual df, with the same p-value.
         p = chdtrc(df, m2)
         m2, df = float(chdtri(usual, p)) if p > 1e-300 else m2 * usual / df, usual

@@ -10,11 +10,13 @@ import torch
 from scipy.special import ndtr
 from torch import Tensor
 
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.evaluation.fit.predictive import MIN_STUDENTS
 from probcdm.evaluation.latent import (
     class_shares,
     distinct,
+    first_rows,
     listed_fit,
     squared_weights,
     success_table,
@@ -62,8 +64,21 @@ def _cells(right: Tensor, wrong: Tensor, weight: Tensor) -> Tensor:
     return torch.stack([weighted @ right, mixed, mixed.T, (wrong.T * weight) @ wrong])
 
 
+def _halved(fit: LCDMFit) -> tuple[Tensor, Tensor]:
+    """For each item the row that cuts its scores most evenly, and (classes, items) the chance of passing that."""
+    success, q = success_table(fit), fit.model.qmatrix
+    first = torch.as_tensor(first_rows(fit), device=fit.device)
+    if not isinstance(q, Steps):
+        return first, success
+    beyond = success[:, torch.as_tensor(q.rows, device=fit.device)].cumprod(2)
+    gap = (torch.tensordot(fit.problem.overall(class_shares(fit)), beyond, 1) - 0.5).abs()
+    usable = np.arange(gap.shape[1]) < np.where(q.onward, q.sizes, 1)[:, None]
+    step = gap.where(torch.as_tensor(usable, device=fit.device), 1).argmin(1)
+    return first + step, beyond.gather(2, step.expand(len(beyond), -1)[..., None])[..., 0]
+
+
 def pair_tables(fit: LCDMFit) -> PairTables:
-    rows, success, squares = distinct(fit), success_table(fit), squared_weights(fit)
+    rows, (cut, success), squares = distinct(fit), _halved(fit), squared_weights(fit)
     n_items = success.shape[1]
     if n_items > MAX_ITEMS:
         raise DataError(f"{n_items:,} items make too many pairs; the limit is {MAX_ITEMS:,} items. Use item_fit.")
@@ -71,9 +86,9 @@ def pair_tables(fit: LCDMFit) -> PairTables:
     for cohort, shares in enumerate(class_shares(fit)):
         own = torch.zeros_like(observed)
         for some in (rows.cohort == cohort).nonzero()[:, 0].split(BLOCK // n_items):
-            right, wrong = (outcome.double() for outcome in rows.outcomes(some.cpu().numpy()))
-            own += _cells(right, wrong, rows.weight[some])
-            seen = right + wrong
+            right, wrong = rows.outcomes(some.cpu().numpy())
+            seen, right = (right | wrong)[:, first_rows(fit)].double(), right[:, cut].double()
+            own += _cells(right, seen - right, rows.weight[some])
             squared += (seen.T * squares[some]) @ seen
         observed += own
         expected += own.sum(0) * _cells(success, 1 - success, shares)
@@ -99,7 +114,8 @@ def srmsr(fit: Fit) -> float:
 def item_pairs(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     """Residual association for each pair of items that at least 20 students answered together.
 
-    The test compares log odds ratios. It takes the parameters as known, which makes it conservative.
+    The test compares log odds ratios. It takes the parameters as known, which makes it conservative. An item with
+    partial credit is cut in two, as evenly as its scores allow.
 
     Parameters
     ----------
@@ -115,7 +131,7 @@ def item_pairs(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     """
     check_share(alpha)
     best = listed_fit(fit, "item_pairs").maximum
-    tables, items = pair_tables(best), best.model.qmatrix.items
+    tables, items = pair_tables(best), best.model.qmatrix.by_item.items
     found, fitted = (cells * tables.students + 0.5 for cells in (tables.observed, tables.expected))
     gap = np.array([1, -1, -1, 1]) @ np.log(found / fitted)
     # A cell that is nearly empty in either table makes the logarithm noisy.

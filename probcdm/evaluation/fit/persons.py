@@ -9,7 +9,9 @@ import torch
 from probcdm.evaluation.fit.items import NEAR_END
 from probcdm.evaluation.latent import (
     answered_rows,
+    category_table,
     distinct,
+    first_rows,
     listed_fit,
     success_table,
 )
@@ -37,17 +39,22 @@ def person_fit(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     """
     check_share(alpha)
     fit = listed_fit(fit, "person_fit")
-    p = success_table(fit).clamp(NEAR_END, 1 - NEAR_END).T
-    logit, spread, pieces = p.logit(), p * (1 - p), []
+    p, pieces = success_table(fit).clamp(NEAR_END, 1 - NEAR_END), []
+    chances = category_table(fit, p)[0]
+    logs = chances.clamp(min=1e-300).log()
+    mean = (chances * logs).sum(2)
+    variance, third = ((chances * (logs - mean[..., None]) ** power).sum(2).T for power in (2, 3))
     for _, right, answered, posterior in answered_rows(fit):
-        seen = answered.double()
-        sd = (seen @ (spread * logit**2)).sqrt().clamp(min=1e-9)
-        lz = (right.double() @ logit - seen @ (p * logit)) / sd
-        skew = (seen @ (spread * (2 * p - 1) * logit**3) / sd**3).clamp(min=1e-6)
+        seen, found = (
+            answered[:, first_rows(fit)].double(),
+            right.double() @ p.logit().T + answered.double() @ (1 - p).log().T,
+        )
+        sd = (seen @ variance).sqrt().clamp(min=1e-9)
+        lz, skew = (found - seen @ mean.T) / sd, (-seen @ third / sd**3).clamp(min=1e-6)
         base = 1 - skew * lz / 2  # Wilson and Hilferty's cube root makes a gamma variable normal
         tail = torch.special.ndtr(6 / skew * (1 - base.sign() * base.abs() ** (1 / 3)) - skew / 6)
         pieces.append((torch.stack([lz, tail]) * posterior).sum(-1).T)
-    answers = np.diff(fit.data.marks.indptr)
+    answers = np.diff(fit.data.as_declared().marks.indptr)
     lz, p_value = np.where(answers > 0, torch.cat(pieces).cpu().numpy()[distinct(fit).row_of].T, np.nan)
     columns = {"answers": answers, "lz": lz, "p_value": p_value, "flagged": p_value < alpha}
     return pd.DataFrame(columns, fit.data.students.rename("student"))

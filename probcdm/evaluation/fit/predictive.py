@@ -39,11 +39,13 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
     """Compare the answers with answers replicated from the posterior, with the same ones missing.
 
     An LCDM's point estimate is replicated from its Laplace approximation. Weights are not used. Under a
-    temporal model, totals count every attempt, and pairs the first at each item.
+    temporal model, totals count every attempt, and pairs the first at each item. With partial credit, totals are
+    rounded marks, and pairs take half marks or more as right.
     """
     COUNT.require("draws", draws)
     fit.require_answers("predictive_check")
-    data, marks, items = fit.data, fit.data.marks, fit.data.items
+    data = fit.data.as_declared()
+    marks, items, full = data.marks, data.items, fit.model.qmatrix.full_marks
     dense = marks.nnz > 0.1 * np.prod(marks.shape)
 
     def ones(where: np.ndarray) -> np.ndarray:
@@ -57,13 +59,14 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
     def at(table: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return table[rows, columns] if len(rows) else np.zeros(0)  # SciPy would give a sparse array of nothing
 
-    student, _, score = fit.model.triples(data)
-    together, most = at(both, a, b), np.bincount(student).max()
+    student, item, score = fit.model.triples(data)
+    together, most = at(both, a, b), int(np.ceil(np.bincount(student, full[item]).max()))
 
     def statistics(right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        totals = np.bincount(np.bincount(student, right, len(data)).astype(int), minlength=most + 1)
+        totals = np.bincount(np.bincount(student, right, len(data)).round().astype(int), minlength=most + 1)
+        right = 2 * right >= full[item]
         if fit.model.temporal:
-            right = data.with_log(replace(data.log(), right=right)).marks.data > 0
+            right = data.with_log(replace(data.log(), right=right, mark=None)).marks.data > 0
         scores = ones(right)
         agree, one = at(scores.T @ scores, a, b), scores.T @ seen
         first, second = at(one, a, b) - agree, at(one, b, a) - agree
@@ -73,10 +76,10 @@ def predictive_check(fit: Fit, draws: int = 200, seed: int = 0) -> PredictiveChe
     replicates = []
     with isolated(seed, fit.device), torch.no_grad(), progress_bar("Replicates", draws) as bar:
         for values in fit.posterior_draws(draws):
-            replicates.append(statistics(fit.problem.simulate(values)[0]))
+            replicates.append(statistics(fit.replicate(values)))
             bar.update()
     totals, odds = map(np.array, zip(*replicates, strict=True))
-    observed = statistics(score > 0)
+    observed = statistics(score)
     return PredictiveCheck(
         _table(observed[0], totals, pd.RangeIndex(most + 1, name="total")),
         _table(observed[1], odds, pd.MultiIndex.from_arrays([items[a], items[b]], names=["item", "other"])),

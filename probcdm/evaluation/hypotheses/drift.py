@@ -65,6 +65,10 @@ def item_drift(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     check_share(alpha)
     if not isinstance(fit, TransitionFit):
         raise DataError("item_drift compares occasions, so it takes a fit of pc.Transition. For groups, use dif.")
+    if len(fit.data.items) > len(fit.model.qmatrix.by_item.items):
+        raise DataError(
+            "item_drift takes items that are right or wrong. Fit the answers cut at half marks, and test those."
+        )
     log, (chance, slopes) = fit.data.log(), _moments(fit)
     weight, spread, residual = fit.weights[log.student], chance * (1 - chance), log.right - chance
 
@@ -77,7 +81,7 @@ def item_drift(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     weighted = slopes * (weight / spread)[:, None]
     products = weighted[:, :, None] * slopes[:, None]
     sums = totals(weighted * residual[:, None]), totals(products), totals(products * weight[:, None, None])
-    table = chi_square_table([_score_test(*own) for own in zip(*sums, strict=True)], fit.data.items.rename("item"))
+    table = chi_square_table([_score_test(*own) for own in zip(*sums, strict=True)], fit.model.qmatrix.row_index)
     seen, tested = totals(weight), table["df"] > 0
     excess = np.ma.masked_where(seen == 0, totals(weight * residual) / seen.clip(1e-300))
     table["effect"] = np.where(tested, excess.max(axis=1) - excess.min(axis=1), np.nan)

@@ -13,6 +13,8 @@ from probcdm.errors import DataError
 from probcdm.evaluation.hypotheses.wald_tests import TOLERANCE, check_information, check_size, uncertainty
 from probcdm.evaluation.latent import (
     class_shares,
+    expected_credit,
+    first_rows,
     listed_fit,
     success_table,
 )
@@ -67,7 +69,7 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
     Returns
     -------
     pandas.DataFrame
-        By item: statistic, df, p_value and p_holm; ``effect``, the gap in the chance of a right answer between
+        By item: statistic, df, p_value and p_holm; ``effect``, the gap in the expected share of full marks between
         the highest and the lowest group, averaged over the population's patterns; the group that the item
         ``favours`` on average; and flagged. An item is compared between the groups that answered it.
     """
@@ -90,17 +92,19 @@ def dif(fit: Fit, groups: Any = None, alpha: float = 0.05, *, information: str =
     problem = fits[0].problem
     moves = Tangents(problem, start_from(fit, problem)).jacobian(problem.success).cpu().numpy()
     tests = []
-    for j, present in enumerate(answered.T):
-        own, (which,) = fit.model.groups_of(j), present.nonzero()
-        if len(which) < 2 or j in model.fixed:
-            tests.append((np.nan, 0))
-            continue
-        contrasts = np.kron(helmert(len(which)), orth(moves[own], 1e-9).T)
-        root, unknown = (contrasts @ block_diag(*(errors[g][part][own] for g in which)) for part in (0, 1))
-        tests.append(wald(contrasts @ success[which, own].ravel(), root, unknown))
-    table = chi_square_table(tests, model.qmatrix.items.rename("item"))
+    for rows in np.split(np.arange(len(model.rules)), first_rows(fit)[1:]):  # an item's steps are tested together
+        pieces = []
+        for j in rows.tolist():
+            own, (which,) = fit.model.groups_of(j), answered[:, j].nonzero()
+            if len(which) > 1 and j not in model.fixed:
+                contrasts = np.kron(helmert(len(which)), orth(moves[own], 1e-9).T)
+                spreads = (block_diag(*(each[part][own] for each in errors)) for part in (0, 1))
+                kept = np.repeat(answered[:, j], own.stop - own.start)
+                pieces.append([contrasts @ success[which, own].ravel(), *(contrasts @ each[kept] for each in spreads)])
+        tests.append(wald(*map(np.concatenate, zip(*pieces, strict=True))) if pieces else (np.nan, 0))
+    table, answered = chi_square_table(tests, model.qmatrix.by_item.items.rename("item")), answered[:, first_rows(fit)]
     shares, tested = fit.problem.overall(class_shares(fit)).cpu().numpy(), table["df"] > 0
-    rates = np.stack([success_table(own).cpu().numpy() for own in fits])
+    rates = np.stack([expected_credit(own, success_table(own)).cpu().numpy() for own in fits])
     highest, lowest = (np.where(answered[:, None], rates, absent) for absent in (0, 1))
     table["effect"] = np.where(tested, shares @ (highest.max(axis=0) - lowest.min(axis=0)), np.nan)
     table["favours"] = np.where(tested, np.array(list(members))[(shares @ highest).argmax(axis=0)], "")

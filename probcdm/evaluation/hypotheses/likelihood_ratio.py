@@ -69,7 +69,7 @@ def ratio(restricted: LCDMFit, full: LCDMFit) -> float:
 
 
 def _replicate(null: LCDMFit, starts: Sequence[tuple[LCDM, Values]], seed: int) -> list[float]:
-    data, maxima = simulate(null, null.data, seed, device=null.device).responses, []
+    data, maxima = simulate(null, null.data, seed, device=null.device).truth.data, []
     with isolated(0, null.device, progress=False), torch.no_grad():
         for model, start in starts:
             problem = model.bind(data, null.device)

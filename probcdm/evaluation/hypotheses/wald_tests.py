@@ -11,6 +11,7 @@ import torch
 
 from probcdm.errors import DataError
 from probcdm.evaluation.latent import (
+    first_rows,
     listed_fit,
 )
 from probcdm.evaluation.refits import redeclared, refit
@@ -81,8 +82,8 @@ def _restrictions(lattice: Lattice, rule: BuiltInRule) -> tuple[str, np.ndarray]
 
 def _saturated(fit: LCDMFit) -> LCDMFit:
     model = fit.model
-    rules = [rule if j in model.fixed else LogLinearRule() for j, rule in enumerate(model.rules)]
-    if not model.monotone and rules == list(model.rules):
+    rules = [model.rules[j] if j in model.fixed else LogLinearRule() for j in first_rows(fit)]
+    if not model.monotone and rules == model.item_rules:
         check_size(fit.problem, "The sample")
         return fit.maximum
     model = redeclared(model, rule=rules, monotone=False)
@@ -93,7 +94,8 @@ def _saturated(fit: LCDMFit) -> LCDMFit:
 def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") -> RuleTests:
     """Test DINA, DINO, A-CDM, C-RUM and R-RUM against the full LCDM, item by item.
 
-    The tests need the full LCDM's unconstrained maximum, which is fitted here if ``fit`` is not that.
+    The tests need the full LCDM's unconstrained maximum, which is fitted here if ``fit`` is not that. An item's steps
+    are tested together, and one with coded distractors is not tested.
 
     Parameters
     ----------
@@ -117,21 +119,28 @@ def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") 
         for name, link in LINKS.items()
     }
     restrictions = cache(lambda lattice, name: _restrictions(lattice, RULES[name]()))
-    rows = []
-    for j, lattice in enumerate(model.lattices):
-        own = best.model.groups_of(j)
-        for name in SIMPLER if len(lattice) > 2 and j not in model.fixed else ():
-            link, contrasts = restrictions(lattice, name)
-            value, slope = linked[link][:, own]
-            gradient = contrasts * slope
-            scale = np.linalg.norm(gradient, axis=1, keepdims=True)
-            statistic, df = wald(
-                contrasts @ value / scale[:, 0], gradient / scale @ root[own], gradient / scale @ unknown[own]
-            )
+    rows, items, first = [], model.qmatrix.by_item.items.rename("item"), first_rows(best)
+    for item, steps in zip(items, np.split(np.arange(len(model.rules)), first[1:]), strict=True):
+        free = [
+            j
+            for j in steps.tolist()
+            if len(model.lattices[j]) > 2 and j not in model.fixed and not model.lattices[j].flat
+        ]
+        for name in SIMPLER if free else ():
+            pieces = []
+            for j in free:
+                own, (link, contrasts) = model.groups_of(j), restrictions(model.lattices[j], name)
+                value, slope = linked[link][:, own]
+                scale = np.linalg.norm(contrasts * slope, axis=1, keepdims=True)
+                gradient = contrasts * slope / scale
+                pieces.append([contrasts @ value / scale[:, 0], gradient @ root[own], gradient @ unknown[own]])
+            statistic, df = wald(*map(np.concatenate, zip(*pieces, strict=True)))
             if df:
-                rows.append((model.qmatrix.items[j], name, statistic, df, float(chi_square(statistic, df))))
+                rows.append((item, name, statistic, df, float(chi_square(statistic, df))))
     tests = pd.DataFrame(rows, columns=["item", "rule", "statistic", "df", "p_value"])
     chosen = {item: name for item, name, *_, p in sorted(rows, key=lambda row: row[-1]) if p >= alpha}
-    items = model.qmatrix.items.rename("item")
-    suggested = [model.rules[j].name if j in model.fixed else chosen.get(item, "lcdm") for j, item in enumerate(items)]
+    suggested = [
+        model.rules[j].name if j in model.fixed else chosen.get(item, "lcdm")
+        for j, item in zip(first, items, strict=True)
+    ]
     return RuleTests(tests.set_index(["item", "rule"]), pd.Series(suggested, items, name="rule"))

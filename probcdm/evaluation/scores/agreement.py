@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probcdm.data import read_qmatrix, read_responses
+from probcdm.data import read_qmatrix
 from probcdm.data.labels import as_labels, listed, positions
+from probcdm.data.levels import spelled
 from probcdm.errors import DataError
 from probcdm.evaluation.scores.prediction import ordered_pairs
 
@@ -20,6 +21,7 @@ def mastery_columns(mastery: Any, attributes: Any) -> np.ndarray:
     if names.has_duplicates:
         raise DataError(f"The mastery table has two columns named {listed(names[names.duplicated()])}. Keep one.")
     found = positions(attributes, names)
+    found = np.where(found < 0, positions([spelled(name) for name in attributes], names), found)
     if (found < 0).any():
         raise DataError(
             f"The mastery table has no column {listed(as_labels(attributes)[found < 0])}; it has {listed(names)}. "
@@ -33,7 +35,7 @@ def doa(mastery: Any, responses: Any, q: Any, top: int | None = 10) -> float:
 
     Take the pairs of students who answered the same item of an attribute, one rightly and one wrongly, and
     whose mastery differs. The attribute's DOA is the share of them in the right order. Chance gives 0.5.
-    Use held-out answers: memorising the fitted ones gives 1.
+    Use held-out answers: memorising the fitted ones gives 1. Half of an item's marks or more count as right.
 
     Parameters
     ----------
@@ -49,15 +51,15 @@ def doa(mastery: Any, responses: Any, q: Any, top: int | None = 10) -> float:
     float
         Attributes without such a pair are left out; NaN if none has one.
     """
-    q, table = read_qmatrix(q), pd.DataFrame(mastery)
-    data, students = read_responses(responses).aligned(q.items), as_labels(table.index)
+    q, table = read_qmatrix(q).by_item, pd.DataFrame(mastery)
+    data, students = q.read(responses), as_labels(table.index)
     if students.has_duplicates:
         raise DataError(f"The mastery table has student {listed(students[students.duplicated()])} twice. Keep one.")
     rows = positions(data.students, students)
     lacking = (rows < 0) & (np.diff(data.marks.indptr) > 0)
     if lacking.any():
         raise DataError(f"The mastery table lacks student {listed(data.students[lacking])}. Index it by student.")
-    by_item = data.marks.tocsc()
+    by_item = data.passed().tocsc()
     chosen = np.argsort(-(np.diff(by_item.indptr) @ q.matrix), kind="stable")[:top]
     shares = []
     for k, column in zip(chosen, mastery_columns(table, q.attributes[chosen]).T, strict=True):

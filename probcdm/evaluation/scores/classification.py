@@ -10,10 +10,10 @@ import pandas as pd
 from probcdm.errors import DataError
 from probcdm.evaluation.latent import (
     class_shares,
+    expected_credit,
     listed_fit,
     success_table,
 )
-from probcdm.marginal.patterns import pattern_names
 from probcdm.result import Fit
 
 BLOCK = 2**22  # cells of a table of students by patterns
@@ -85,7 +85,7 @@ def reliability(fit: Fit, by: str = "profile") -> Reliability:
         float(placed.sum()),
         float(agreement),
         pd.DataFrame(attributes.T, fit.model.qmatrix.attributes.rename("attribute"), ["accuracy", "consistency"]),
-        pd.Series(placed / shares.clip(1e-300), pd.Index(pattern_names(patterns), name="pattern"), name="accuracy"),
+        pd.Series(placed / shares.clip(1e-300), pd.Index(fit.model.names(patterns), name="pattern"), name="accuracy"),
     )
 
 
@@ -97,11 +97,11 @@ def discrimination(fit: Fit) -> pd.DataFrame:
     pandas.DataFrame
         By item: ``none`` and ``all``, the chance of a right answer with none and with all of the item's
         attributes; ``discrimination``, the gap between them; and ``gdi``, the variance of that chance in the
-        population (the G-DINA discrimination index).
+        population (the G-DINA discrimination index). With partial credit, of the expected share of full marks.
     """
     fit = listed_fit(fit, "discrimination")
-    success = success_table(fit).cpu().numpy()
+    success = expected_credit(fit, success_table(fit)).cpu().numpy()
     shares = fit.problem.overall(class_shares(fit)).cpu().numpy()
     low, high = success[fit.model.classes[[0, -1]]]
     table = np.stack([high - low, shares @ (success - shares @ success) ** 2, low, high], axis=1)
-    return pd.DataFrame(table, fit.model.qmatrix.items.rename("item"), ["discrimination", "gdi", "none", "all"])
+    return pd.DataFrame(table, fit.model.qmatrix.by_item.items.rename("item"), ["discrimination", "gdi", "none", "all"])

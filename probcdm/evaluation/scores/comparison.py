@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm import fitting
-from probcdm.data import Responses, read_hierarchy, read_responses
+from probcdm.data import QMatrix, Responses, read_hierarchy
 from probcdm.data.labels import positions
 from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.evaluation.scores.agreement import doa
@@ -27,13 +27,23 @@ MAX_LOO_STUDENTS = 10_000  # of a fit whose draws have yet to be made
 MAX_UNSTABLE = 0.05  # the share of students whose Pareto k may exceed 0.7
 
 
-def _shares_right(fit: Fit, needs: np.ndarray | None = None) -> np.ndarray:
-    """Of each item, or each attribute of ``needs``. One with no answers gets the overall share."""
+def _shares_right(fit: Fit, needs: np.ndarray) -> np.ndarray:
+    """Of full marks, on each attribute. One with no answers gets the overall share."""
     _, item, score = fit.model.triples(fit.data)
-    right, seen = (np.bincount(item, weight, len(fit.data.items)) for weight in (score, None))
-    if needs is not None:
-        right, seen = right @ needs, seen @ needs
+    score = score / fit.model.qmatrix.full_marks[item]
+    right, seen = (np.bincount(item, weight, len(needs)) @ needs for weight in (score, None))
     return np.where(seen > 0, right / np.maximum(seen, 1), score.mean())
+
+
+def _item_means(fit: Fit, pairs: pd.DataFrame) -> np.ndarray:
+    """For each held-out answer, the share of its item's fitted ones that were right, or that reached its step."""
+    (_, item, score), items = fit.model.triples(fit.data), fit.model.qmatrix.by_item.items
+    at, cuts = items.get_indexer(pairs["item"]), pairs.get("step", pd.Series(1, pairs.index)).to_numpy()
+    seen, found = np.bincount(item, minlength=len(items)), np.empty(len(pairs))
+    for cut in np.unique(cuts):
+        shares = np.where(seen > 0, np.bincount(item, score >= cut, len(items)) / seen.clip(1), np.mean(score >= cut))
+        found[cuts == cut] = shares[at[cuts == cut]]
+    return found
 
 
 def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool = True) -> pd.DataFrame:
@@ -48,7 +58,8 @@ def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool =
         For students who were not fitted: their other answers, to judge them by.
     baselines : bool
         Add rows for each item's mean score and for a 2PL IRT model, both fitted to the same answers. The 2PL takes
-        one attempt at each item, so it is a weak baseline for a Transition, and none for Tracing.
+        one attempt at each item, so it is a weak baseline for a Transition, and none for Tracing or for
+        partial credit. With that, the scores are of whether each step is reached.
 
     Returns
     -------
@@ -66,10 +77,12 @@ def prediction_scores(fit: Fit, test: Any, *, new: Any = None, baselines: bool =
     predictions = {"model": pairs.pop("probability")}
     if baselines:
         fit.require_answers("baselines, which baselines=False leaves out")
-        predictions["item means"] = _shares_right(fit)[fit.model.triples(held)[1]]
-    if baselines and not traced:
+        predictions["item means"] = _item_means(fit, pairs)
+    if baselines and not traced and "step" not in pairs:
         plain, new = (own and Responses(own.students, own.items, own.marks) for own in (fit.data, new))
-        predictions["2PL"] = fitting.fit(Baseline(fit.model.qmatrix), plain, device=fit.device).predict(pairs, new)
+        q = fit.model.qmatrix
+        irt = fitting.fit(Baseline(QMatrix(q.items, q.attributes, q.matrix)), plain, device=fit.device)
+        predictions["2PL"] = irt.predict(pairs, new)
     rows = {row: {name: score(pairs["score"], p) for name, score in SCORES.items()} for row, p in predictions.items()}
     return pd.DataFrame.from_dict(rows, orient="index")
 
@@ -83,7 +96,7 @@ def diagnosis_scores(fit: Fit, test: Any, hierarchy: Any = None, *, top: int = 1
     fit.require_answers("diagnosis_scores")
     if fit.model.temporal:
         raise DataError("diagnosis_scores takes mastery to be constant. Judge this fit by prediction_scores.")
-    q, mastery = fit.model.qmatrix, fit.mastery()
+    q, mastery = fit.model.qmatrix.by_item, fit.mastery()
     hierarchy = fit.model.hierarchy if hierarchy is None else read_hierarchy(hierarchy)
     table = pd.DataFrame({"doa": [doa(mastery, fit.responses(test), q, top), 0.5]}, ["model", "student-blind"])
     if hierarchy.edges:
@@ -108,7 +121,7 @@ def cross_validate(
     if folds < 2:
         raise DataError(f"folds must be at least 2, not {folds!r}.")
     design = {name: options.pop(name) for name in ("extra", "weights", "groups", "counts") if name in options}
-    data = model.admit(read_responses(responses, **design).aligned(model.qmatrix.items))
+    data = model.counted(model.qmatrix.read(responses, **design))
     by_student = np.random.default_rng(seed).permutation(len(data)) / len(data)
     places = by_student if isinstance(model, Tracing) else answer_places(data, seed)
     run = partial(_fold, model, data, (places * folds).astype(int), options | {"seed": seed})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from probcdm.data import read_hierarchy, read_qmatrix, read_responses
+from probcdm.data import read_hierarchy, read_qmatrix
 from probcdm.errors import DataError
 from probcdm.evaluation.scores.agreement import mastery_columns
 
@@ -117,8 +117,8 @@ def hierarchy_check(responses: Any, q: Any, hierarchy: Any) -> HierarchyCheck:
 
     It uses each student and edge where the student has answered items of both ends.
     """
-    q = read_qmatrix(q)
-    marks, needs = read_responses(responses).aligned(q.items).marks, sparse.csr_array(q.matrix, dtype=float)
+    q = read_qmatrix(q).by_item
+    marks, needs = q.read(responses).passed(), sparse.csr_array(q.matrix, dtype=float)
     # One is added to each share, so that a share of zero is still stored.
     shares = (((marks > 0) + abs(marks)) @ needs).multiply((abs(marks) @ needs).power(-1)).tocsc()
     parent, child = (shares[:, end] for end in read_hierarchy(hierarchy).indices(q.attributes).T)

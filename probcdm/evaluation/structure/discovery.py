@@ -146,6 +146,8 @@ def learn_hierarchy(
     """
     check_share(alpha)
     q = read_qmatrix(q)
+    if q.levels is not None:
+        raise DataError("learn_hierarchy takes no levels. Declare a hierarchy, and judge it with edge_evidence.")
     if q.shape[1] > MAX_ATTRIBUTES:
         raise DataError(
             f"learn_hierarchy fits every mastery pattern, and is limited to {MAX_ATTRIBUTES} attributes; this "

@@ -12,7 +12,8 @@ from scipy.sparse import csgraph
 
 from probcdm.data import QMatrix, read_hierarchy, read_qmatrix
 from probcdm.data.labels import listed
-from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, equal_columns
+from probcdm.data.steps import compiled
+from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, distinct_rows, equal_columns
 from probcdm.models.lcdm.items.groups import MAX_GROUPS
 from probcdm.models.lcdm.items.rules import DINA, DINO
 from probcdm.models.lcdm.model import item_rules
@@ -39,9 +40,13 @@ def check_qmatrix(q: Any, hierarchy: Any = None, rule: Any = "lcdm") -> pd.DataF
         A row for each finding, the gravest first: ``level`` ("problem", "caution" or "ok"), the name of the
         ``check``, and a ``message`` in plain words.
     """
-    q, hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
+    steps = compiled(read_qmatrix(q))
+    # Steps of an item that need the same attributes count once.
+    kept = np.sort(distinct_rows(np.column_stack([steps.owner, steps.matrix]))[0])
+    q, hierarchy = QMatrix(steps.items[kept], steps.attributes, steps.matrix[kept]), read_hierarchy(hierarchy).on(steps)
     ancestors = ancestry(q.shape[1], hierarchy.indices(q.attributes) if hierarchy.edges else np.zeros((0, 2)))
-    rules = item_rules(rule, q)
+    each = item_rules(rule, steps)
+    rules = [each[j] for j in steps.owner[kept]]
     gate = np.array([isinstance(rule, DINA) for rule in rules])  # such items have only two groups
     either = np.array([isinstance(rule, DINO) for rule in rules])
     findings = [*_coverage(q), *_twins(q, ancestors, gate), *_completeness(q, ancestors, gate, either)]

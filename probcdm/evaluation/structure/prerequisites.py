@@ -45,9 +45,11 @@ def one_without_other(fit: LCDMFit) -> np.ndarray:
 
 def _declared(fit: LCDMFit, hierarchy: Any) -> nx.DiGraph:
     hierarchy = fit.model.hierarchy if hierarchy is None else read_hierarchy(hierarchy)
-    if not hierarchy.edges:
+    q = fit.model.qmatrix
+    graph = nx.DiGraph(hierarchy.on(q).indices(q.attributes).tolist())
+    if len(graph.edges) == len(q.ladders):
         raise DataError("There is no hierarchy to test. Pass hierarchy=, or a fit of a model that has one.")
-    return nx.DiGraph(hierarchy.indices(fit.model.qmatrix.attributes).tolist())
+    return graph
 
 
 def hierarchy_test(
@@ -119,7 +121,9 @@ def edge_evidence(
     fit = listed_fit(fit, "edge_evidence")
     graph = _declared(fit, hierarchy)
     direct, closure = nx.transitive_reduction(graph), nx.transitive_closure_dag(graph)
-    edges = [edge for edge in graph.edges if direct.has_edge(*edge)]
+    edges = [
+        edge for edge in graph.edges if direct.has_edge(*edge) and list(edge) not in fit.model.qmatrix.ladders.tolist()
+    ]
     bootstrap = max(200, 40 * len(edges)) if bootstrap is None else bootstrap
     check_replicates(bootstrap)
     null = under(fit, graph)

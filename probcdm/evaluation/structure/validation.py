@@ -38,7 +38,7 @@ class QValidation:
     Attributes
     ----------
     suggested : pandas.DataFrame
-        The 0/1 table, which ``LCDM`` takes.
+        The 0/1 table, which ``LCDM`` takes. With partial credit it has a row for each step, as the others do.
     changes : pandas.DataFrame
         For each item that changed: the attributes to add and to remove, and the PVAF before and after.
     pvaf : pandas.DataFrame
@@ -151,6 +151,10 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
     check_share(alpha)
     fit = listed_fit(fit, "validate_qmatrix")
     q = fit.model.qmatrix
+    if q.levels is not None or any(part.options for part in q.by_item.parts.values()):
+        raise DataError(
+            "Validation tries sets of attributes, and knows nothing of levels or coded options. Use item_fit."
+        )
     if q.shape[1] > MAX_ATTRIBUTES:
         raise DataError(
             f"Validation tries every set of attributes, and is limited to {MAX_ATTRIBUTES}; this Q-matrix has "
@@ -170,15 +174,16 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
             if stepwise
             else np.where(own >= threshold, own - sizes, -np.inf).argmax()
         )
-    items, (changed,) = q.items.rename("item"), np.nonzero(chosen != declared)
+    items, (changed,) = q.row_index, np.nonzero(chosen != declared)
     changes = {
         "add": [q.attributes[rows[chosen[j] & ~declared[j]]].tolist() for j in changed],
         "remove": [q.attributes[rows[declared[j] & ~chosen[j]]].tolist() for j in changed],
         "pvaf_declared": pvaf[changed, declared[changed]],
         "pvaf_suggested": pvaf[changed, chosen[changed]],
     }
+    suggested = pd.DataFrame(rows[chosen].astype(int), items, q.attributes)
     return QValidation(
-        pd.DataFrame(rows[chosen].astype(int), items, q.attributes),
+        suggested.reset_index("step").replace({"step": {"": "1"}}) if items.nlevels > 1 else suggested,
         pd.DataFrame(changes, items[changed]),
         pd.DataFrame(pvaf[:, 1:], items, pattern_names(rows[1:])),
     )

@@ -138,6 +138,7 @@ def answer(
     item: int,
     case: int,
     right: bool,
+    moves: bool,
     place: int,
 ) -> None:
     """Let time pass, forecast the answer, take it in, and let the student learn or forget."""
@@ -167,7 +168,10 @@ def answer(
         beliefs[k, EITHER] = lacking
         _observe(tape, beliefs, graph, k, right)
     for k in needs:
-        _move(tape, beliefs, graph, k, rows.forget[k], (rows.stuck[k, READY], rows.stuck[k, UNREADY]))
+        forget, stuck = (
+            (rows.forget[k], (rows.stuck[k, READY], rows.stuck[k, UNREADY])) if moves else (ZERO, (ONE, ONE))
+        )
+        _move(tape, beliefs, graph, k, forget, stuck)
         beliefs[k, LAST] = now
 
 

@@ -6,11 +6,11 @@ import numba
 import numpy as np
 
 from probcdm.marginal.chains.beliefs import Graph, Rows, gap, listed
-from probcdm.marginal.chains.recording import Entries
+from probcdm.marginal.chains.recording import STAYS, Entries
 from probcdm.marginal.chains.tape import HALF, compiled
 
 
-# Numba renews its cache only when this file changes, so a test holds here a digest of the others: 328554dd
+# Numba renews its cache only when this file changes, so a test holds here a digest of the others: d81164c0
 @numba.njit(cache=True, no_cfunc_wrapper=True)
 def draw(
     entries: Entries, rows: Rows, graph: Graph, table: np.ndarray, random: np.random.Generator
@@ -47,7 +47,7 @@ def draw(
             right[n] = random.random() < table[rows.answers[entries.case[n], int(unequal), int(form)], lane]
             for k in needs:
                 lacking = rows.forget[k] if has[k] else rows.stuck[k, _unready(has, listed(graph.parents, k))]
-                has[k], last[k] = random.random() >= table[lacking, lane], n
+                has[k], last[k] = has[k] if entries.flags[n] & STAYS else random.random() >= table[lacking, lane], n
     return right, mastered
 
 

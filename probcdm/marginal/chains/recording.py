@@ -11,7 +11,9 @@ from probcdm.marginal.chains.beliefs import LAST, Graph, Rows, answer, read
 from probcdm.marginal.chains.tape import LINES, MIX, NEXT, OPTIONS, ZERO, compiled, write
 
 BLOCK = 256  # entries
-UNKNOWN = -1  # the score of an entry that is asked about and changes nothing
+# An entry may be asked about, and change nothing; be chained to the question before it; and be a step that stays with
+# its attributes for the next, so that nothing is learnt yet.
+ASKED, CHAINED, STAYS = 1, 2, 4
 
 
 class Entries(NamedTuple):
@@ -21,6 +23,7 @@ class Entries(NamedTuple):
     item: np.ndarray  # or what to read of every attribute
     case: np.ndarray  # its line in the table of answers
     score: np.ndarray
+    flags: np.ndarray
     clock: np.ndarray  # it never goes back within a student's log
     place: np.ndarray  # (entries + 1,) where its results begin
 
@@ -45,7 +48,7 @@ def _hand_over(tape: np.ndarray, beliefs: np.ndarray, first: int) -> int:
     return free
 
 
-# Numba renews its cache only when this file changes, so a test holds here a digest of the others: 328554dd
+# Numba renews its cache only when this file changes, so a test holds here a digest of the others: d81164c0
 @numba.njit(**OPTIONS, cache=True)
 def record(
     entries: Entries, rows: Rows, graph: Graph, beliefs: np.ndarray, base: int, tape: np.ndarray, blocks: np.ndarray
@@ -54,22 +57,28 @@ def record(
 
     ``beliefs`` are those before any answer, and room for a student's and for a question's.
     """
-    block = 0
+    block = free = 0
     for student in range(len(entries.starts) - 1):
         start, end, lasting = entries.starts[student], entries.starts[student + 1], base
         _copy(beliefs[0], beliefs[1])
         for n in range(start, end):
+            item, place, flags = entries.item[n], entries.place[n], entries.flags[n]
             if (n - start) % BLOCK == 0:
-                lasting = _hand_over(tape, beliefs[1], lasting) if n > start else lasting
-                blocks[block], block, tape[0, NEXT] = tape[0, LINES], block + 1, lasting + LAST * beliefs.shape[1]
-            item, place, asked, free = entries.item[n], entries.place[n], entries.score[n] == UNKNOWN, tape[0, NEXT]
-            own = beliefs[1 + asked]
-            if asked:
-                _copy(beliefs[1], own)
+                if n > start and not flags & CHAINED:
+                    lasting = _hand_over(tape, beliefs[1], lasting)
+                if not flags & CHAINED:
+                    free = lasting + LAST * beliefs.shape[1]
+                blocks[block], block = tape[0, LINES], block + 1
+            own = beliefs[1 + (flags & ASKED)]
+            if not flags & CHAINED:
+                tape[0, NEXT] = free
+                if flags & ASKED:
+                    _copy(beliefs[1], own)
             if item < 0:
                 read(tape, own, rows, graph, entries.clock, n, item, place)
             else:
-                answer(tape, own, rows, graph, entries.clock, n, item, entries.case[n], entries.score[n] > 0, place)
-            if asked:
-                tape[0, NEXT] = free
+                right, moves = entries.score[n] > 0, not flags & STAYS
+                answer(tape, own, rows, graph, entries.clock, n, item, entries.case[n], right, moves, place)
+            if not flags & ASKED:
+                free = tape[0, NEXT]
     blocks[block] = tape[0, LINES]

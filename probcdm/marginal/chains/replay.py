@@ -62,7 +62,7 @@ def _backward(steps: np.ndarray, rows: np.ndarray, seeds: np.ndarray, slopes: np
         store(slopes, second, load(slopes, second, lanes) + db)
 
 
-# Numba renews its cache only when this file changes, so a test holds here a digest of the others: 328554dd
+# Numba renews its cache only when this file changes, so a test holds here a digest of the others: d81164c0
 @numba.njit(**OPTIONS, cache=True)
 def replay(
     tape: np.ndarray,

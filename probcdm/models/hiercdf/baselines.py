@@ -10,7 +10,6 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from probcdm.data import Hierarchy, read_qmatrix
 from probcdm.errors import DataError
 from probcdm.models.base import resolve
 from probcdm.models.hiercdf.formulas import Formulas, needed_attributes
@@ -30,7 +29,7 @@ class Baseline(StudentModel):
     """
 
     def __init__(self, q: Any, interaction: str | Interaction = "irt") -> None:
-        self.qmatrix, self.hierarchy, self.edges = read_qmatrix(q), Hierarchy(), np.zeros((0, 2), dtype=np.int64)
+        self._declare(q, None)
         self.interaction = resolve(interaction, Interaction, INTERACTIONS, "interaction")
         if not isinstance(self.interaction, IRT | MF | NCD):
             raise DataError("A Baseline takes a built-in interaction. Use one of your own in HierCDF.")
@@ -42,7 +41,7 @@ class Baseline(StudentModel):
         return (NeuralFormulas if isinstance(self.interaction, NCD) else FactorFormulas)(self, device)
 
     def _in_words(self) -> str:
-        return f"{self.qmatrix.shape[0]} items, interaction={self.interaction.name}"
+        return f"{len(self.qmatrix.by_item.items)} items, interaction={self.interaction.name}"
 
 
 class FactorFormulas(Formulas):

@@ -11,8 +11,9 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from probcdm.data import Responses, read_hierarchy, read_qmatrix
+from probcdm.data import Responses
 from probcdm.data.labels import counted
+from probcdm.data.scales import FEWEST
 from probcdm.errors import DataError
 from probcdm.models.base import Model, resolve
 from probcdm.models.hiercdf.equations import PaperFormulas, PooledFormulas
@@ -65,6 +66,7 @@ class StudentModel(Model):
     """A model with continuous parameters for each student."""
 
     interaction: Interaction
+    most_categories = FEWEST  # each step is taken to tell as much as an item
 
     def formulas(self, device: torch.device) -> Formulas:
         raise NotImplementedError
@@ -106,8 +108,7 @@ class HierCDF(StudentModel):
         penalty: float = PENALTY,
         priors: Mapping[str, Any] | None = None,
     ) -> None:
-        self.qmatrix, self.hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
-        self.edges = self.hierarchy.indices(self.qmatrix.attributes)
+        self._declare(q, hierarchy)
         self.interaction = resolve(interaction, Interaction, INTERACTIONS, "interaction")
         FLAG.require("pooling", pooling)
         NOT_NEGATIVE.require("penalty", penalty)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 
 from probcdm.data import Hierarchy, QMatrix
 from probcdm.data.labels import listed, positions
+from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.marginal.elimination.layout import Layout
 from probcdm.marginal.elimination.marginaliser import Elimination
@@ -19,17 +20,19 @@ from probcdm.marginal.elimination.plan import MAX_WIDTH, MEASURED_WIDTH, Plan, T
 from probcdm.marginal.enumeration.classes import Classes
 from probcdm.marginal.enumeration.marginaliser import Enumeration
 from probcdm.marginal.families import Families, direct
-from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, bit_table, distinct_rows
+from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, bit_table, distinct_rows, pattern_names
 from probcdm.marginal.protocols import Marginaliser, Roster
 from probcdm.models.base import Model, resolve
 from probcdm.models.lcdm.items.anchors import FixedPart, anchored_success, tabled_success
+from probcdm.models.lcdm.items.choices import Distractor, nearest_option
 from probcdm.models.lcdm.items.groups import MAX_GROUPS, Groups, Lattice
 from probcdm.models.lcdm.items.part import ItemPart
-from probcdm.models.lcdm.items.rules import RULES, Rule
+from probcdm.models.lcdm.items.rules import RULES, LogLinearRule, Rule
 from probcdm.models.lcdm.structures.base import PatternSpace, PopulationPart, Structure
 from probcdm.models.lcdm.structures.graphical import Graphical
 
 MAX_CELLS = 2**25  # patterns times items
+DISTRACTOR = Distractor()
 FEW_PATTERNS = 2**9  # a network with no more is always enumerated
 
 
@@ -42,6 +45,8 @@ class Design(Model):
         (K, K) the prerequisites that rule patterns out, which soft edges do not.
     network, families, plan
         A network as matched to the Q-matrix, the layout of its tables, and its plan if it is not enumerated.
+    rules, item_rules : list of Rule
+        For each row of the Q-matrix, and for each of the user's items.
     part_items : list of list of int
     starts : numpy.ndarray
         (J,) each item's first group.
@@ -59,17 +64,22 @@ class Design(Model):
         network = None
         if isinstance(structure, Graphical):
             network, hierarchy = structure.matched(q, hierarchy)
+        hierarchy, wrong = hierarchy.on(q), q.distractors if isinstance(q, Steps) else np.zeros(len(rules), dtype=bool)
+        self.item_rules, rules = rules, [DISTRACTOR if own else rules[j] for j, own in zip(q.owner, wrong, strict=True)]
         self.qmatrix, self.rules, self.structure, self.hierarchy = q, rules, structure, hierarchy
         self.monotone, self.anchors, (n_items, n_attributes) = monotone, anchors, q.shape
         self.edges = hierarchy.indices(q.attributes) if hierarchy.edges else np.zeros((0, 2), dtype=np.int64)
-        self.network = network
-        self.ancestors = ancestry(n_attributes, self.edges if network is None or network.hard else self.edges[:0])
+        self.network, hard = network, network is None or network.hard
+        self.n_edges = len(self.edges) - len(q.ladders)  # the user's; those between levels come first
+        self.ancestors = ancestry(n_attributes, self.edges if hard else q.ladders)
         self._limit = min(MAX_PATTERNS, MAX_CELLS // n_items)
         self._patterns = admissible(self.ancestors, self._limit)
         self.families: Families | None = None
         self.plan: Plan | None = None
         if network is not None:
-            self.families = Families(n_attributes, direct(self.edges, self.ancestors))
+            self.families = Families(
+                n_attributes, direct(self.edges, self.ancestors) if hard else self.edges, len(q.ladders)
+            )
             self.plan = self._plan(network, self.families)
         if self.plan is None and not self.listable:
             raise DataError(
@@ -121,13 +131,42 @@ class Design(Model):
             )
         return self._patterns
 
+    def _codes(self, row: int) -> np.ndarray | None:
+        """(options, k) of this row's attributes, those that each coded option implies; most first."""
+        q = self.qmatrix
+        codes = q.coded(row) if isinstance(q, Steps) else None
+        return None if codes is None else (codes | codes @ self.ancestors)[:, q.matrix[row]]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """(rows,) how many steps of each one's item have its attributes, where they are marks."""
+        q = self.qmatrix
+        if not isinstance(q, Steps):
+            return np.ones(len(q.items))
+        alike = pd.Series(0, q.owner).groupby([q.owner, distinct_rows(q.matrix)[1]]).transform("size").to_numpy()
+        return np.where(q.onward[q.owner], alike, 1)
+
+    def _groups(self, rows: list[int], device: torch.device) -> Groups:
+        q, groups = self.qmatrix, Groups(self.qmatrix.matrix[rows], [self.lattices[j] for j in rows], device)
+        if isinstance(q, Steps):
+            groups.length = self.lengths[rows]
+            item = q.owner[rows]
+            groups.choices = [(self._codes(r), r - q.first[j], q.sizes[j] + 1) for r, j in zip(rows, item, strict=True)]
+        return groups
+
+    def names(self, patterns: np.ndarray) -> list[str]:
+        """Such as "101": a digit for each attribute, which is its level."""
+        return pattern_names(patterns if self.qmatrix.levels is None else self.qmatrix.as_levels(patterns))
+
     def _lattices(self) -> list[Lattice]:
-        known: dict[tuple[int, bytes], Lattice | None] = {}
+        known: dict[tuple[bytes | int, bytes], Lattice | None] = {}
         lattices = []
-        for item, needs, rule in zip(self.qmatrix.items, self.qmatrix.matrix, self.rules, strict=True):
-            ancestors = self.ancestors[needs][:, needs]
-            key = id(rule), ancestors.tobytes()
-            lattice = known[key] = known.get(key) or Lattice.of(ancestors, rule.reduce)
+        for row, (item, needs) in enumerate(zip(self.qmatrix.items, self.qmatrix.matrix, strict=True)):
+            ancestors, rule, codes = self.ancestors[needs][:, needs], self.rules[row], self._codes(row)
+            free = rule is DISTRACTOR or (isinstance(rule, LogLinearRule) and rule.order is None)
+            reduce = partial(nearest_option, codes) if codes is not None and free else rule.reduce
+            key = codes.tobytes() if codes is not None and free else id(rule), ancestors.tobytes()
+            lattice = known[key] = known.get(key) or Lattice.of(ancestors, reduce, flat=codes is not None and free)
             if lattice is None:
                 raise DataError(
                     f"Item {str(item)!r} needs {needs.sum()} attributes, which makes more than {MAX_GROUPS} groups "
@@ -188,7 +227,7 @@ class Design(Model):
     def bind_items(self, device: torch.device) -> list[tuple[Groups, ItemPart]]:
         bound, names = [], []
         for items in self.part_items:
-            groups = Groups(self.qmatrix.matrix[items], [self.lattices[j] for j in items], device)
+            groups = self._groups(items, device)
             if items[0] in self.fixed:
                 part: ItemPart = FixedPart(groups, np.concatenate(list(self.fixed.values())))
             else:
@@ -243,7 +282,8 @@ def _too_dense(dense: TooDense, q: QMatrix, families: Families) -> str:
 
 
 def item_rules(given: Any, q: QMatrix) -> list[Rule]:
-    """One rule for each item; equal rules are one object."""
+    """One rule for each of the user's items; equal rules are one object."""
+    q = q.by_item
     if isinstance(given, Mapping | pd.Series):
         named = dict(given)
         found = positions(named, q.items)

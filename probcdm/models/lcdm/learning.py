@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probcdm.data.steps import Steps
 from probcdm.marginal.protocols import Marginaliser, Roster, Tables
+from probcdm.models.lcdm.items import ease
 from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values
 
@@ -42,6 +44,7 @@ def learn(problem: BoundDesign) -> Values:
         population = structure.log_table(values)
         return Tables(problem.log_answers(values), population if pilot.roster.n_cohorts > 1 else population[:, None])
 
+    eases = _eases(problem)
     learnt: Values = {}
     before: Tensor | float = 0.0
     last = False
@@ -53,7 +56,7 @@ def learn(problem: BoundDesign) -> Values:
             last = done == ROUNDS[1] or (done >= ROUNDS[0] and bool(moved <= SETTLED * answers.sum()))
         for part, own in zip(problem.item_parts, answers.split_with_sizes(problem.sizes, -1), strict=True):
             if part.learns and not within:
-                learnt |= part.learn(own, last)
+                learnt |= part.learn(own, eases, last)
             # The first step only takes the items to the centre of their prior.
             values |= part.maximise(values, 0 * own if part.learns and not step else own, True)
         if step:
@@ -65,6 +68,12 @@ def learn(problem: BoundDesign) -> Values:
     elif borrows:
         learnt["borrowed"] = _borrowed(problem.marginaliser, tables(values))
     return learnt
+
+
+def _eases(problem: BoundDesign) -> tuple[float, float]:
+    model, q = problem.model, problem.model.qmatrix
+    usable = ~q.distractors if isinstance(q, Steps) else np.ones(len(q.items), dtype=bool)
+    return ease.plausible(problem.marginaliser.roster, q.matrix, usable, model.lengths)
 
 
 def _together(roster: Roster) -> Roster:

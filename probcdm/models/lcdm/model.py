@@ -19,7 +19,7 @@ from probcdm.marginal.answers import Answers
 from probcdm.models.base import resolve
 from probcdm.models.lcdm import learning
 from probcdm.models.lcdm.design import Design, item_rules
-from probcdm.models.lcdm.items.anchors import anchor_table
+from probcdm.models.lcdm.items.anchors import anchored
 from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.models.lcdm.structures import STRUCTURES, ExpertNetwork, Structure
 from probcdm.models.lcdm.structures.graphical import Graphical
@@ -54,7 +54,7 @@ class LCDMProblem(BoundDesign):
 
     @cached_property
     def _table(self) -> Tensor:
-        return torch.as_tensor(self.data.to_frame().to_numpy(copy=True), device=self.device)
+        return torch.as_tensor(replace(self.data, source=None).to_frame().to_numpy(copy=True), device=self.device)
 
     @cached_property
     def _stand_in(self) -> Tensor:
@@ -109,19 +109,21 @@ class LCDM(Design):
         if isinstance(structure, nx.DiGraph):  # as pgmpy's networks are
             structure = ExpertNetwork(structure)
         q, structure = read_qmatrix(q), resolve(structure, Structure, STRUCTURES, "structure")
-        anchors = None if anchors is None else anchor_table(anchors)
+        if isinstance(structure, ExpertNetwork):
+            q, structure = structure.by_level(q)
+        q, anchors = anchored(q, anchors)
         super().__init__(q, item_rules(rule, q), structure, read_hierarchy(hierarchy), bool(monotone), anchors)
 
     def arguments(self) -> dict[str, Any]:
         names = ("structure", "hierarchy", "monotone", "anchors")
-        return {"rule": list(self.rules)} | {name: getattr(self, name) for name in names}
+        return {"rule": self.item_rules} | {name: getattr(self, name) for name in names}
 
     def enumerated(self) -> LCDM:
         """The same model with its patterns listed. It raises :class:`~probcdm.DataError` if they are too many."""
         if self.plan is None or not isinstance(self.structure, Graphical) or not len(self.patterns):
             return self
         structure = replace(self.structure, eliminate=False)
-        model = LCDM(self.qmatrix, self.rules, structure, self.hierarchy, self.monotone, anchors=self.anchors)
+        model = LCDM(self.qmatrix, self.item_rules, structure, self.hierarchy, self.monotone, anchors=self.anchors)
         model.extensions = self.extensions
         return model
 
@@ -129,8 +131,8 @@ class LCDM(Design):
         return LCDMProblem(self, data, torch.device(device))
 
     def _in_words(self) -> str:
-        rules = "+".join(dict.fromkeys(rule.name for rule in self.rules))
+        rules = "+".join(dict.fromkeys(rule.name for rule in self.item_rules))
         kind = "hard " if self.network is not None and self.network.hard else ""
-        edges = ", " + counted(len(self.edges), f"{kind}edge") if self.hierarchy.edges else ""
+        edges = ", " + counted(self.n_edges, f"{kind}edge") if self.n_edges else ""
         shape = "monotone" if self.monotone else "unconstrained"
         return f"{self.qmatrix.in_words()}, rule={rules}, structure={self.structure.name}{edges}, {shape}"

@@ -50,6 +50,8 @@ class Fit(Protocol):
 
     def posterior_draws(self, n: int) -> Iterator[Values]: ...
 
+    def replicate(self, draws: Values) -> np.ndarray: ...
+
     def log_likelihoods(self, draws: Values) -> np.ndarray: ...
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]: ...
@@ -118,7 +120,7 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
 
     # The observations are the students who count in the likelihood.
     counted = (np.diff(fit.data.marks.indptr) > 0) & (fit.weights > 0)
-    data = fit.data if counted.all() else fit.data.take(np.flatnonzero(counted))
+    data = (fit.data if counted.all() else fit.data.take(np.flatnonzero(counted))).as_declared()
     students, kept = {"student": np.asarray(data.students)}, counted[fit.model.triples(fit.data)[0]]
     attributes = {
         "inference_library": "probcdm",
@@ -150,7 +152,7 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
 
     def laid_out(right: np.ndarray) -> np.ndarray:
         if not wide:
-            return right.astype(np.int8)
+            return right.astype(score.dtype)
         table = np.full(data.shape, np.nan, dtype=np.float32)
         table[student, item] = right
         return table
@@ -164,10 +166,10 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
         answers, totals = [], []
         for d in range(len(next(iter(draws.values())))):
             one = {name: value[d : d + 1] for name, value in draws.items()}
-            right = fit.problem.simulate(one)[0][kept]
+            right = fit.replicate(one)[kept]
             answers.append(laid_out(right))
             if afresh := fit.problem.sample_students(one):  # a student who is left out has no fitted parameters
-                right = fit.problem.simulate(one | afresh)[0][kept]
+                right = fit.replicate(one | afresh)[kept]
             totals.append(total(right))
         tables = {"answers": np.stack(answers), TOTAL: np.stack(totals)}
         return group(tables, chains, {"answers": layout, TOTAL: students})

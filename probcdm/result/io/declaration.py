@@ -11,6 +11,9 @@ import pandas as pd
 
 from probcdm.data import Hierarchy, QMatrix
 from probcdm.data.labels import listed
+from probcdm.data.qmatrix import Part
+from probcdm.data.scales import Scale
+from probcdm.data.steps import Steps, in_steps
 from probcdm.errors import DataError
 from probcdm.models import LCDM, Baseline, HierCDF, Model, Tracing, Transition
 from probcdm.models.hiercdf.interactions import INTERACTIONS
@@ -40,7 +43,7 @@ def describe(model: Model) -> dict[str, Any]:
     kind = type(model).__name__
     if MODELS.get(kind) is not type(model):
         raise DataError(f"Only {listed(MODELS)} can be saved, not {kind}. Declare it through parts of your own.")
-    q, arguments = model.qmatrix, model.arguments()
+    q, arguments = model.qmatrix.by_item, model.arguments()
     anchors, priors = arguments.pop("anchors", None), arguments.pop("priors", None)
     hierarchy = arguments.pop("hierarchy", None)
     return {
@@ -48,6 +51,10 @@ def describe(model: Model) -> dict[str, Any]:
         "items": q.items,
         "attributes": q.attributes,
         "needs": np.argwhere(q.matrix),
+        "marks": q.most,
+        "rows": list(q.parts.items()),
+        "levels": None if q.levels is None else [q.levels.index, q.levels],
+        "scales": model.qmatrix.scales if isinstance(model.qmatrix, Steps) else None,
         "edges": None if hierarchy is None else hierarchy.edges,
         "anchors": None if anchors is None else anchors.to_dict("list"),
         "priors": sorted(priors or ()),
@@ -58,11 +65,20 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def rebuild(declared: dict[str, Any], given: dict[str, Any]) -> Model:
-    """The declared model, with the user's own parts taken from ``given``."""
+def _qmatrix(declared: dict[str, Any]) -> QMatrix:
     items, attributes = pd.Index(declared["items"]), pd.Index(declared["attributes"])
     matrix = np.zeros((len(items), len(attributes)), dtype=bool)
     matrix[tuple(np.array(declared["needs"]).T)] = True
+    most, levels, scales = (declared.get(name) for name in ("marks", "levels", "scales"))
+    parts = {j: Part(tuple(own[0]), np.array(own[1]), own[2]) for j, own in declared.get("rows", [])}
+    q = QMatrix(
+        items, attributes, matrix, None, most and np.array(most), parts, levels and pd.Series(levels[1], levels[0])
+    )
+    return in_steps(q, [Scale(tuple(a), tuple(b), c, tuple(d)) for a, b, c, d in scales]) if scales else q
+
+
+def rebuild(declared: dict[str, Any], given: dict[str, Any]) -> Model:
+    """The declared model, with the user's own parts taken from ``given``."""
     arguments = dict(declared["options"])
     if declared["edges"] is not None:
         arguments["hierarchy"] = Hierarchy(declared["edges"])
@@ -85,7 +101,7 @@ def rebuild(declared: dict[str, Any], given: dict[str, Any]) -> Model:
         raise mismatch
     arguments |= given
     extended = arguments.pop("extended", [])
-    model = MODELS[declared["kind"]](QMatrix(items, attributes, matrix), **arguments)
+    model = MODELS[declared["kind"]](_qmatrix(declared), **arguments)
     model.reason = declared["reason"]
     for fn in extended if isinstance(extended, list | tuple) else [extended]:
         model = model.extended(fn)

@@ -20,6 +20,7 @@ from scipy import sparse
 from probcdm._version import __version__
 from probcdm.data import Responses
 from probcdm.data.attempts import Attempts, Order, Timing
+from probcdm.data.coding import Coding
 from probcdm.data.labels import as_labels
 from probcdm.errors import DataError
 from probcdm.files import atomic, expanded
@@ -54,12 +55,17 @@ def _json(content: Any) -> str:
     return json.dumps(content, default=lambda value: value.tolist())
 
 
+def _coding(coding: Coding, items: pd.Index) -> list[Any]:
+    return [None if coding.most.empty else coding.full_marks(items), coding.keys(items), coding.options]
+
+
 def _answers(data: Responses) -> dict[str, np.ndarray]:
     labels = {
         "students": data.students,
         "carried": {name: as_labels(pd.Index(column)) for name, column in data.carried.items()},
         "groups": None if data.groups is None else [data.groups.name, data.groups],
         "repeats": [data.repeats, data.kept],
+        "coding": data.coding and _coding(data.coding, data.items),
     }
     arrays = {"marks": data.marks.data, "items": data.marks.indices, "starts": data.marks.indptr}
     arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
@@ -78,12 +84,12 @@ def _attempts(log: Attempts) -> dict[str, np.ndarray]:
     whole = {name: getattr(log, name) for name in ("student", "item", "right", "position", "rank", "occasion")}
     arrays = {k: v.astype(np.min_scalar_type(int(v.max(initial=0)))) for k, v in whole.items() if v is not None}
     arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
-    return arrays if log.seconds is None else arrays | {"seconds": log.seconds}
+    return arrays | {name: own for name, own in (("seconds", log.seconds), ("mark", log.mark)) if own is not None}
 
 
 def _log(arrays: dict[str, np.ndarray]) -> Attempts:
     labels = json.loads(arrays["labels"].tobytes())
-    whole = {name: own.astype(np.int32) for name, own in arrays.items() if name not in ("labels", "seconds")}
+    whole = {name: own.astype(np.int32) for name, own in arrays.items() if name not in ("labels", "seconds", "mark")}
     return Attempts(
         whole["student"],
         whole["item"],
@@ -93,6 +99,7 @@ def _log(arrays: dict[str, np.ndarray]) -> Attempts:
         Timing(Order(whole["rank"], arrays.get("seconds"), *labels["order"])),
         whole.get("occasion"),
         labels["occasions"] and pd.Index(labels["occasions"]),
+        arrays.get("mark"),
     )
 
 
@@ -105,6 +112,10 @@ def _responses(stored: Arrays, items: pd.Index, notes: list[str]) -> Responses:
     groups = labels["groups"] and pd.Series(labels["groups"][1], name=labels["groups"][0])
     data = Responses(students, items, marks, carried, arrays.get("weights"), groups, tuple(notes))
     repeats, kept = labels.get("repeats", (None, ""))
+    if labels.get("coding"):
+        most, key, options = labels["coding"]
+        most, key = pd.Series(most, most and items, dtype=float), pd.Series(key, items, dtype=object)
+        data = replace(data, coding=Coding(most, False, key[key != ""], pd.Index(options, dtype=object)))
     return replace(data, attempts=attempts, repeats=repeats, kept=kept)
 
 
@@ -114,9 +125,10 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
     estimate = fit.estimate
     tensors = {"posterior": estimate.draws, "sample_stats": estimate.stats, "spread": estimate.spread}
     tensors["learnt"] = estimate.learnt
-    arrays: Arrays = {"answers": _answers(fit.data)}
-    if fit.data.attempts is not None:
-        arrays["attempts"] = _attempts(fit.data.attempts)
+    data = fit.data.as_declared()
+    arrays: Arrays = {"answers": _answers(data)}
+    if data.attempts is not None:
+        arrays["attempts"] = _attempts(data.attempts)
     names = {}
     for group, tables in tensors.items():
         names[group] = {name: name.replace("/", "\N{DIVISION SLASH}") for name in tables}
@@ -241,5 +253,5 @@ def read(path: str | os.PathLike[str], device: torch.device, parts: dict[str, An
         learnt=tensors("learnt"),
         **header["engine"],
     )
-    data = _responses(arrays, model.qmatrix.items, header["notes"])
+    data = model.qmatrix.encoded(_responses(arrays, model.qmatrix.by_item.items, header["notes"]), model.temporal)
     return Saved(model, data, estimate, header["prior"], header["seed"])

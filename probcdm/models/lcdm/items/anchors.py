@@ -10,7 +10,9 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from probcdm.data.labels import listed
+from probcdm.data import QMatrix
+from probcdm.data.labels import as_text, listed
+from probcdm.data.steps import KEY, OPTION, compiled, step_label, with_steps
 from probcdm.errors import DataError
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items.groups import Groups, Lattice
@@ -40,7 +42,19 @@ class FixedPart(ItemPart):
         return {}
 
 
-def anchor_table(anchors: pd.DataFrame) -> pd.DataFrame:
+def anchored(q: QMatrix, anchors: pd.DataFrame | None) -> tuple[QMatrix, pd.DataFrame | None]:
+    """The Q-matrix in steps, with any that the anchors name; and those by row. Distractors are never anchored."""
+    if isinstance(anchors, pd.DataFrame) and {"item", "step"} <= set(anchors):
+        step = anchors["step"].map(as_text).replace(KEY, "")
+        anchors = anchors.assign(step=step)[~step.str.startswith(OPTION)]
+        if not anchors["step"].str.fullmatch(r"(\d+(\.\d+)?)?").all():
+            raise DataError("An anchor's step must be a score, or empty, as item_parameters() gives.")
+        q, rows = with_steps(q, anchors[["item", "step"]]), map(step_label, anchors["item"], anchors["step"])
+        anchors = anchors.assign(item=list(rows))
+    return compiled(q), None if anchors is None else _anchor_table(anchors)
+
+
+def _anchor_table(anchors: pd.DataFrame) -> pd.DataFrame:
     """The columns item, term, estimate and any scale, checked."""
     if not isinstance(anchors, pd.DataFrame) or not {"item", "term", "estimate"} <= set(anchors):
         raise DataError("anchors must be a table with columns item, term and estimate, as item_parameters() gives.")

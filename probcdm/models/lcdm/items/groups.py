@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,15 +20,19 @@ class Lattice:
     """The groups of one item, fewest attributes first.
 
     ``local`` (L, k) lists the admissible patterns of the item's k attributes, ``group`` (L,) says in
-    which group each falls, and ``bits`` (G, k) is the pattern that stands for each group.
+    which group each falls, and ``bits`` (G, k) is the pattern that stands for each group. In a ``flat``
+    one only the last group need succeed more than the others: a distractor may draw its group below the guessers.
     """
 
     local: np.ndarray
     group: np.ndarray
     bits: np.ndarray
+    flat: bool = False
 
     @classmethod
-    def of(cls, ancestors: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray]) -> Lattice | None:
+    def of(
+        cls, ancestors: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray], flat: bool = False
+    ) -> Lattice | None:
         """None if there would be too many groups."""
         local = admissible(ancestors)
         if local is None:
@@ -37,7 +42,7 @@ class Lattice:
         if len(first) > MAX_GROUPS:
             return None
         order = np.lexsort([*(~reduced[first]).T[::-1], reduced[first].sum(axis=1)])
-        return cls(local, np.argsort(order)[inverse], reduced[first][order])
+        return cls(local, np.argsort(order)[inverse], reduced[first][order], flat)
 
     def __len__(self) -> int:
         return len(self.bits)
@@ -50,8 +55,15 @@ class Lattice:
     @cached_property
     def steps(self) -> np.ndarray:
         """(E, 2): each pair of a group and a group directly above it."""
+        if self.flat:
+            return np.array([(g, len(self) - 1) for g in range(len(self) - 1)])
         strict = (self.contains & ~np.eye(len(self), dtype=bool)).astype(np.float32)
         return np.argwhere((strict > 0) & (strict @ strict == 0))[:, ::-1]
+
+    @property
+    def share(self) -> np.ndarray:
+        """(G,) how far each group is on the way to mastering the item."""
+        return np.asarray(self.bits.all(axis=1) if self.flat else self.bits.mean(axis=1), dtype=float)
 
     def locate(self, patterns: np.ndarray) -> np.ndarray:
         """The group of each admissible pattern (C, k) of the item's attributes."""
@@ -77,6 +89,10 @@ class Groups:
     def __init__(self, rows: np.ndarray, lattices: Sequence[Lattice], device: torch.device) -> None:
         self.rows, self.lattices, self.device = rows, lattices, device
         self.n_items = len(lattices)
+        # Where its items are steps: how many of their item's have the same attributes; and for one of options, their
+        # codes, its place among them, and their number.
+        self.length = np.ones(len(lattices))
+        self.choices: list[Any] = []
         self.sizes = np.array([len(lattice) for lattice in lattices])
         self.starts = np.cumsum(self.sizes) - self.sizes
 
@@ -93,7 +109,7 @@ class Groups:
 
     @cached_property
     def share(self) -> torch.Tensor:
-        shares = {lattice: lattice.bits.mean(axis=1) for lattice in set(self.lattices)}
+        shares = {lattice: lattice.share for lattice in set(self.lattices)}
         return self.tensor(np.concatenate([shares[lattice] for lattice in self.lattices]))
 
     @cached_property

@@ -119,8 +119,8 @@ class LinearPart(ItemPart):
         self.added = {False: self.trace, True: self.trace + at_mode}
         self.priors = {self.site: GroupBeta(self.pseudo_counts, self._probability, self.support, self.groups.item)}
 
-    def learn(self, counts: Tensor, last: bool) -> Values:
-        self._pooled = pooling.learn(counts[0], self.groups, self._pooled)
+    def learn(self, counts: Tensor, eases: tuple[float, float], last: bool) -> Values:
+        self._pooled = pooling.learn(counts[0], self.groups, eases, self._pooled)
         pooled = self._pooled if last else pooling.loose(self._pooled)
         self.hold(found := {f"{self.site}_prior": pooling.pseudo_counts(pooled, counts[0], self.groups)})
         return found
@@ -249,7 +249,7 @@ class SaturatedPart(LinearPart):
             steps = start + lattice.steps[: None if self.monotone else 0]
             below += [steps[steps[:, 1] == g, 0] for g in range(start, start + len(lattice))]
             above += [steps[steps[:, 0] == g, 1] for g in range(start, start + len(lattice))]
-            odd += list(np.unique(lattice.bits.sum(axis=1), return_inverse=True)[1] % 2)
+            odd += list(np.unique(lattice.share, return_inverse=True)[1] % 2)
         lower, upper = (
             _padded([np.append(own, end) for own in lists], end, groups.device)
             for lists, end in ((below, len(groups)), (above, len(groups) + 1))

@@ -17,8 +17,8 @@ class ItemPart(BoundPart):
 
     learns = False  # its prior, from the answers
 
-    def learn(self, counts: Tensor, last: bool) -> Values:
-        """Hold and give a prior that suits these counts; a weak one, unless this is the pilot's last round."""
+    def learn(self, counts: Tensor, eases: tuple[float, float], last: bool) -> Values:
+        """Hold and give a prior that suits the counts and the range of the test's ease; a weak one, unless ``last``."""
         raise NotImplementedError
 
     def probabilities(self, values: Values) -> Tensor:

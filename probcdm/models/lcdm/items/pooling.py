@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from probcdm.models.lcdm.items.ease import meaningful
 from probcdm.models.lcdm.items.groups import Groups
 from probcdm.numerics import lbfgs
 
-# Logits of the chance with none and with all of an item's attributes, a bend between, three log-sizes, and the log
-# of the information at which an item's other groups say half as much of a group as they seem to. The test's ease,
-# which moves both logits, follows them.
-CENTRE = [-1.4, 1.4, -0.3, *[math.log(8)] * 3, 0.0]
-SCALE = [0.4, 0.4, 1.0, 0.7, 0.7, 0.7, 1.5]
+# Logits of the chance with none and with all of an item's attributes, a bend between, three log-sizes, the log of the
+# information at which an item's other groups say half as much of a group as they seem to, and the power of an item's
+# number of steps by which each step's gap is divided. The test's ease, which moves both logits, follows them.
+CENTRE = [-1.4, 1.4, -0.3, *[math.log(8)] * 3, 0.0, 0.5]
+SCALE = [0.4, 0.4, 1.0, 0.7, 0.7, 0.7, 1.5, 0.3]
 USUAL = (-0.55, 0.85)  # the log-odds of a right answer to a one-attribute item, in a test neither hard nor easy
 LOOSE = 4.0  # size, in the pilot
 LARGEST = 60.0  # size, in students: any item may be an exception
 
 
 def pseudo_counts(pooled: Tensor, counts: Tensor, groups: Groups) -> Tensor:
-    """(2, G) the two parameters of each group's Beta, given right and wrong answers (2, G).
-
-    Its mean moves with how easy the item's other groups found it, and never with its own answers.
-    """
-    (low, high, bend, *log_sizes, doubt, ease), share, item = pooled, groups.share, groups.item
+    """(2, G) the two parameters of each group's Beta, given right and wrong answers (2, G)."""
+    (low, high, bend, *log_sizes, doubt, thinning, ease), share = pooled, groups.share
+    if groups.length.max() > 1:
+        inward = (high - low) / 2 * (1 - groups.tensor(groups.length)[groups.item] ** -thinning)
+        low, high = low + inward, high - inward
     ends = (share == 0) | (share == 1)
     way = torch.where(ends, share, (share.where(~ends, 0.5).logit() + bend).sigmoid())
     mean = (low + ease).sigmoid().lerp((high + ease).sigmoid(), way)
     size = torch.where(share == 0, log_sizes[0], torch.where(share == 1, log_sizes[1], log_sizes[2])).exp()
+    return around(mean, size, doubt, counts, groups)
+
+
+def around(mean: Tensor, size: Tensor, doubt: Tensor, counts: Tensor, groups: Groups) -> Tensor:
+    """(2, G) Betas whose means move with how easy the item's other groups found it, and never with their own."""
+    item = groups.item
     size, seen = 1 / (1 / size + 1 / LARGEST), counts.sum(0)
     own = torch.stack([counts[0] - seen * mean, seen * mean * (1 - mean)]) / (1 + seen / size)
     score, information = own.new_zeros(2, groups.n_items).index_add(1, item, own)[:, item] - own
@@ -39,15 +48,16 @@ def pseudo_counts(pooled: Tensor, counts: Tensor, groups: Groups) -> Tensor:
 
 def loose(pooled: Tensor) -> Tensor:
     """The same means, held weakly. Counts expected under a firm prior echo it, and would teach a firmer one."""
-    return torch.cat([pooled[:3], pooled.new_tensor([*[math.log(LOOSE)] * 3, 50]), pooled[-1:]])
+    return torch.cat([pooled[:3], pooled.new_tensor([*[math.log(LOOSE)] * 3, 50]), pooled[-2:]])
 
 
-def _belief(counts: Tensor, groups: Groups) -> tuple[Tensor, Tensor]:
+def _belief(counts: Tensor, groups: Groups, eases: tuple[float, float]) -> tuple[Tensor, Tensor]:
     """The centre and scale of what the items share, moved by a regression of their log-odds on their widths.
 
     Few students cannot tell easy items from a strong class, and to credit the class would call everyone a master with
-    certainty. So a test with unusual marks starts as easy or hard. Likewise wide items that are failed more than narrow
-    ones start as needing every attribute, and those passed more as needing any.
+    certainty. So a test with unusual marks starts as easy or hard, within the ``eases`` that the spread of scores
+    allows. Likewise wide items that are failed more than narrow ones start as needing every attribute, and those passed
+    more as needing any.
     """
     right, wrong = counts.new_zeros(2, groups.n_items).index_add(1, groups.item, counts) + 0.5
     width = groups.tensor(groups.rows.sum(axis=1))
@@ -55,17 +65,33 @@ def _belief(counts: Tensor, groups: Groups) -> tuple[Tensor, Tensor]:
     weighted = design / (0.25 + 1 / right + 1 / wrong)
     level, slope = (weighted @ design.T + counts.new_tensor([1, 2]).diag()).inverse() @ weighted @ (right / wrong).log()
     ease = level.sign() * (4 * (level - level.clamp(*USUAL)).abs()).minimum(1.6 * level.abs())
+    ease = ease.clamp(*eases)
     centre = torch.cat([counts.new_tensor(CENTRE), ease[None]])
     centre[2] += 3.5 * slope.clamp(-1, 1)
     return centre, torch.cat([counts.new_tensor(SCALE), 0.7 * ease.abs()[None] + 1e-6])
 
 
-def learn(counts: Tensor, groups: Groups, start: Tensor | None) -> Tensor:
-    """What the items share: the mode given answers (2, G), with each group's own chance integrated out.
+def learn(counts: Tensor, groups: Groups, eases: tuple[float, float], start: Tensor | None) -> Tensor:
+    """What the items share, given answers (2, G)."""
 
-    Without a start, the centre of its prior.
+    def tilt(pooled: Tensor) -> Tensor:
+        return meaningful(*pooled[:2] + pooled[-1])
+
+    return mode(partial(pseudo_counts, groups=groups), counts, *_belief(counts, groups, eases), start, tilt)
+
+
+def mode(
+    betas: Callable[..., Tensor],
+    counts: Tensor,
+    centre: Tensor,
+    scale: Tensor,
+    start: Tensor | None,
+    tilt: Callable[[Tensor], Tensor | float] = lambda pooled: 0.0,
+) -> Tensor:
+    """Of what ``betas`` takes, under a normal prior plus a ``tilt``, with each group's own chance integrated out.
+
+    Without a start, the prior's centre.
     """
-    centre, scale = _belief(counts, groups)
     if start is None or not counts.any():
         return centre
 
@@ -73,8 +99,8 @@ def learn(counts: Tensor, groups: Groups, start: Tensor | None) -> Tensor:
         return shapes.lgamma().sum() - shapes.sum(0).lgamma().sum()
 
     def objective(z: Tensor) -> Tensor:
-        prior = pseudo_counts(centre + scale * z[0], counts, groups)
-        return log_beta(prior + counts) - log_beta(prior) - z.square().sum(1) / 2
+        prior = betas(pooled := centre + scale * z[0], counts)
+        return log_beta(prior + counts) - log_beta(prior) + tilt(pooled) - z.square().sum(1) / 2
 
     z = (start - centre) / scale
     return centre + scale * lbfgs.maximise(objective, z[None], 8, 1e-2)[0][0]

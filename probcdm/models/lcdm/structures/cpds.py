@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, TypedDict
 
 import numpy as np
 
 from probcdm.data import Hierarchy
 from probcdm.data.labels import as_text, listed, loosely
+from probcdm.data.levels import level_name
 from probcdm.errors import DataError
+from probcdm.marginal.patterns import bit_table
 
 TOLERANCE = 0.01  # of a column's sum, as in pgmpy
 OPPOSITES = {  # words for "not mastered" or "wrong", and for "mastered" or "right"
@@ -16,6 +19,14 @@ OPPOSITES = {  # words for "not mastered" or "wrong", and for "mastered" or "rig
     True: "1,true,t,yes,y,right,correct,pass,passed,present,high,mastered,master,mastery",
 }
 MEANINGS = {word: meaning for meaning, words in OPPOSITES.items() for word in words.split(",")}
+RANKS = [  # words for levels, from the lowest
+    "none,no,absent,nonmaster",
+    "low,l,beginner,novice,basic,poor,weak",
+    "medium,m,mid,middle,intermediate,partial,developing,some",
+    "proficient,good",
+    "high,h,advanced,master,mastered,full,strong",
+    "expert",
+]
 
 
 class CPD(TypedDict):
@@ -66,7 +77,7 @@ def read_cpds(network: Any) -> dict[str, CPD]:
 def mastered_state(name: str, states: list[str], chosen: str | None) -> int:
     """Which of an attribute's states is "mastered", or of an item's "right"."""
     if len(states) != 2:
-        raise DataError(f"The node {name!r} has the states {listed(states)}. An attribute or an item must have two.")
+        raise DataError(f"The node {name!r} has the states {listed(states)}. An item must have two.")
     meanings = [MEANINGS.get("".join(loosely(state).replace("_", "").replace("-", "").split())) for state in states]
     if chosen is not None:
         meanings = [state == chosen for state in states]
@@ -76,3 +87,45 @@ def mastered_state(name: str, states: list[str], chosen: str | None) -> int:
             f"ExpertNetwork(network, mastered={{{name!r}: ...}})."
         )
     return meanings.index(True)
+
+
+def rising_states(name: str, states: list[str], highest: str | None) -> np.ndarray:
+    """The positions of an attribute's states from the lowest level up: by number, by their words, or as listed."""
+    ranks = {word: n for n, words in enumerate(RANKS) for word in words.split(",")}
+    numbers = [re.fullmatch(r"\D*(\d+)", state) for state in states]
+    keys = [
+        int(n[1]) if n and all(numbers) else ranks.get(loosely(s), -1) for n, s in zip(numbers, states, strict=True)
+    ]
+    if highest in (states[0], states[-1]):
+        return np.arange(len(states))[:: 1 if highest == states[-1] else -1]
+    if highest is not None or -1 in keys or len(set(keys)) < len(keys):
+        raise DataError(
+            f"In which order are the levels {listed(states, 10)} of {name!r}? List them in order, and name the highest "
+            f"with ExpertNetwork(network, mastered={{{name!r}: ...}})."
+        )
+    return np.argsort(keys)
+
+
+def by_level(cpds: dict[str, CPD], orders: dict[str, np.ndarray]) -> dict[str, CPD]:
+    """With a node "at least this level" in place of each state but the lowest, for the nodes that have an order."""
+    levels = {name: [level_name(name, n) for n in range(1, len(order))] for name, order in orders.items()}
+    found = {}
+    for name, cpd in cpds.items():
+        table, parents = np.array(cpd["table"]), [own for p in cpd["parents"] for own in levels.get(p, [p])]
+        for axis, parent in reversed(list(enumerate(cpd["parents"], 1))):
+            if parent in orders:  # a level counts only above all the ones before it
+                size = len(levels[parent])
+                table = table.take(
+                    orders[parent][bit_table(size).cumprod(axis=1).sum(axis=1)].reshape([2] * size), axis
+                )
+        if name not in orders:
+            found[name] = CPD(states=cpd["states"], parents=parents, table=table.tolist())
+            continue
+        at_least = table[orders[name]][::-1].cumsum(axis=0)[::-1]
+        for n, own in enumerate(levels[name]):
+            p = (at_least[n + 1] / at_least[n].clip(1e-300)).clip(0, 1)
+            p = np.stack([0 * p, p]) if n else p
+            found[own] = CPD(
+                states=["0", "1"], parents=levels[name][n - 1 : n] + parents, table=np.stack([1 - p, p]).tolist()
+            )
+    return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from torch import Tensor
 
 from probcdm.data import Hierarchy, QMatrix
 from probcdm.data.labels import as_text, listed, matches, suggestion
+from probcdm.data.levels import MOST
 from probcdm.errors import DataError
 from probcdm.marginal.families import Families
 from probcdm.marginal.patterns import bit_table
 from probcdm.models.lcdm.structures.base import log_of
-from probcdm.models.lcdm.structures.cpds import CPD, mastered_state, read_cpds
+from probcdm.models.lcdm.structures.cpds import CPD, by_level, mastered_state, read_cpds, rising_states
 from probcdm.models.lcdm.structures.graphical import Graphical, TablesPart, item_nodes
 from probcdm.models.lcdm.structures.logistic import NEVER
 from probcdm.program.parts import TRACE
@@ -48,7 +49,8 @@ class ExpertNetwork(Graphical):
     fixed : bool
         Take the tables as known.
     mastered : mapping, optional
-        For a node whose states do not say so themselves, the state that means mastered, or right.
+        For a node whose states do not say so themselves, the state that means mastered, or right; of an attribute
+        with more than two, the highest.
     eliminate : bool, optional
         As for :class:`Network`.
     """
@@ -72,6 +74,27 @@ class ExpertNetwork(Graphical):
         if not plain:
             object.__setattr__(self, "network", read_cpds(self.network))
 
+    def by_level(self, q: QMatrix) -> tuple[QMatrix, ExpertNetwork]:
+        """With each attribute whose node has more than two states made a chain of levels, here and in the Q-matrix."""
+        cpds, chosen, names = self.network, self.mastered or {}, q.declared_attributes
+        nodes = {name: k for name, k in zip(cpds, matches(cpds, names), strict=True) if k >= 0}
+        if not (many := [name for name in nodes if len(cpds[name]["states"]) > 2]):
+            return q, self
+        top = np.ones(len(names), dtype=int) if q.levels is None else q.levels.to_numpy().copy()
+        for name in many:
+            if top[nodes[name]] >= (size := len(cpds[name]["states"])) or size > MOST + 1:
+                raise DataError(f"The node {name!r} has {size} states, too few for the Q-matrix or over {MOST + 1}.")
+            top[nodes[name]] = size - 1
+        q = q.by_item.with_levels(top)
+        orders = {name: rising_states(name, cpds[name]["states"], chosen.get(name)) for name in many}
+        cpds, matrix = by_level(cpds, orders), q.matrix.copy()
+        for name, j in zip(cpds, matches(cpds, pd.Index(item_nodes(q))), strict=True):
+            levels = matches([parent for parent in cpds[name]["parents"] if parent not in self.network], q.attributes)
+            if j >= 0 and len(levels):  # its table tells them all apart
+                matrix[j, levels] = True
+        mastered = {name: state for name, state in chosen.items() if name not in many}
+        return replace(q, matrix=matrix), replace(self, network=cpds, mastered=mastered)
+
     def matched(self, q: QMatrix, hierarchy: Hierarchy) -> tuple[Graphical, Hierarchy]:
         cpds, chosen = self.network, self.mastered or {}
         attributes, items = _roles(cpds, q)
@@ -80,8 +103,8 @@ class ExpertNetwork(Graphical):
             raise DataError(f"mastered names {listed(idle)}, which is no attribute's or item's node. Correct the name.")
         ones = {name: mastered_state(name, cpds[name]["states"], chosen.get(name)) for name in observed}
         edges = [(attributes[p], k) for name, k in attributes.items() for p in cpds[name]["parents"] if p in attributes]
-        stated = {(parent, child) for parent, child in hierarchy.indices(q.attributes).tolist()}
-        if stated and (odd := sorted(stated ^ set(edges))):
+        stated = {(parent, child) for parent, child in hierarchy.on(q).indices(q.attributes).tolist()}
+        if hierarchy.edges and (odd := sorted(stated ^ set(edges))):
             raise DataError(
                 "The hierarchy and the network disagree on the edge "
                 f"{listed(f'{q.attributes[j]} -> {q.attributes[k]}' for j, k in odd)}. Leave out hierarchy=."

@@ -50,7 +50,7 @@ class Bucket:
 
     places: Tensor  # (F, D) among all coefficients end to end
     design: Tensor  # (T rows, D)
-    offset: Tensor  # (T rows,)
+    offset: Tensor  # (F, T rows)
 
     def logits(self, x: Tensor) -> Tensor:
         """(..., F, T rows): an intercept, a slope times ability, less the strength of each unmet edge."""
@@ -77,12 +77,13 @@ class LogisticTables:
         for degree in np.unique(families.degrees):
             members, unmet = np.flatnonzero(families.degrees == degree), np.tile(~bit_table(degree), (nodes, 1))
             places, design = [members], [np.ones(len(unmet))]
+            edges = np.array([families.incoming[k] for k in members], dtype=np.int64)
             if nodes > 1:
                 places, design = [*places, n + members], [*design, np.repeat(ability, 2**degree)]
             if degree and not hard:
-                places += list(n * len(places) + np.array([families.incoming[k] for k in members]).T)
+                places += list(n * len(places) + edges.T)
                 design += list(-1.0 * unmet.T)
-            offset = NEVER * (unmet.any(axis=1) & hard)
+            offset = NEVER * (((edges < families.n_hard) | hard) @ unmet.T)
             self.buckets.append(Bucket(tensor(np.stack(places, 1)), tensor(np.stack(design, 1)), tensor(offset)))
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ import pyro
 import torch
 from torch import Tensor
 
-from probcdm.data import Responses, read_hierarchy, read_qmatrix
+from probcdm.data import Responses
 from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.labels import counted
+from probcdm.data.scales import FEWEST
 from probcdm.errors import DataError
 from probcdm.marginal.chains.beliefs import Graph
 from probcdm.marginal.chains.filtering import graph_of
@@ -69,6 +70,7 @@ class Tracing(Model):
     """
 
     temporal = True
+    most_categories = FEWEST  # each step is taken to tell as much as an item
 
     def __init__(
         self,
@@ -81,8 +83,7 @@ class Tracing(Model):
         fading: bool = True,
         bounded: bool = True,
     ) -> None:
-        self.qmatrix, self.hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
-        self.edges = self.hierarchy.indices(self.qmatrix.attributes)
+        self._declare(q, hierarchy)
         self.features = Features(ability, item_effects, forgetting, fading, bounded)
         for name, value in asdict(self.features).items():
             FLAG.require(name, value)
@@ -102,7 +103,7 @@ class Tracing(Model):
     def bind(self, data: Responses, device: str | torch.device = "cpu") -> TracingProblem:
         if data.groups is not None:
             raise DataError("Tracing takes no groups. Leave them out, and compare groups in its mastery().")
-        timeline = Timeline(data, self.qmatrix.shape[1])
+        timeline = Timeline(data, self.qmatrix)
         equations = Equations(
             self.qmatrix.matrix, bool(len(self.edges)), self.features, timeline.timed, torch.device(device)
         )
@@ -110,7 +111,7 @@ class Tracing(Model):
 
     def blank(self, students: int, occasions: pd.Index | None = None) -> Responses:
         """Each student gives ten answers for each attribute, to items at random."""
-        (n_items, n_attributes), items = self.qmatrix.shape, self.qmatrix.items
+        (n_items, n_attributes), items = self.qmatrix.by_item.shape, self.qmatrix.by_item.items
         student = np.arange(students, dtype=np.int32).repeat(PRACTICE * n_attributes)
         item, rows = (
             np.random.default_rng(0).integers(n_items, size=len(student), dtype=np.int32),

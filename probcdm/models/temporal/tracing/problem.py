@@ -117,7 +117,7 @@ class BoundEquations(BoundModel):
         if every < 2:
             return self._learn()
         some = self.data.take(counted[::every])
-        timeline = Timeline(some, self.timeline.n_attributes, self.timeline.timed)
+        timeline = Timeline(some, self.timeline.q, self.timeline.timed)
         pilot = BoundEquations(self.equations, self.graph, (), some, timeline)
         self.hold(learnt := pilot._learn())
         self._start, self._information = pilot._start, {name: every * own for name, own in pilot._information.items()}
@@ -167,7 +167,7 @@ class BoundEquations(BoundModel):
 
     @cached_property
     def _to_the_end(self) -> Pass:
-        return Pass(self.equations, self.graph, self.timeline.at_end(np.arange(self.n_students), MASTERED))
+        return Pass(self.equations, self.graph, self.timeline.at_end(MASTERED))
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         log = self._to_the_end.filter

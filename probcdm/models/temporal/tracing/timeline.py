@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probcdm.data import Responses
+from probcdm.data import QMatrix, Responses
 from probcdm.errors import DataError
-from probcdm.marginal.chains.recording import UNKNOWN, Entries
+from probcdm.marginal.chains.recording import ASKED, CHAINED, STAYS, Entries
 
 
 class Played(NamedTuple):
@@ -20,7 +20,7 @@ class Played(NamedTuple):
 
 
 class Timeline:
-    """The answers of ``data.log()``, taken in the order ``order``.
+    """The answers of ``data.log()``, taken in the order ``order``. With partial credit they are steps.
 
     Parameters
     ----------
@@ -28,8 +28,8 @@ class Timeline:
         Whether the clock is in seconds, and not in answers. By default it is if any time passes between answers.
     """
 
-    def __init__(self, data: Responses, n_attributes: int, timed: bool | None = None) -> None:
-        log, self.n_items, self.n_attributes = data.log(), len(data.items), n_attributes
+    def __init__(self, data: Responses, q: QMatrix, timed: bool | None = None) -> None:
+        log, self.q, (self.n_items, self.n_attributes) = data.log(), q, q.shape
         if log.doubt:
             raise DataError(log.doubt)
         if timed and log.seconds is None and len(log):
@@ -41,45 +41,77 @@ class Timeline:
         pauses = np.diff(seconds, prepend=0).clip(0) * (np.diff(self.student, prepend=-1) == 0)
         self.timed = bool(pauses.any()) if timed is None else timed
         # Whole seconds add up exactly, so that one student's gaps do not depend on another's.
-        self.clock = pauses.round().cumsum() if self.timed else np.arange(len(log), dtype=float)
-        self.cells = pd.Index(log.cells(self.n_items)[order])
+        self._follows = np.diff(q.owner, prepend=-1) == 0  # by row: it is a further step of its item
+        self._stays = (
+            np.append(self._follows[1:] & (q.matrix[1:] == q.matrix[:-1]).all(axis=1), False)
+            if self._follows.any()
+            else self._follows
+        )
+        begins = ~self._follows[self.item]
+        self.firsts, self.answer = np.flatnonzero(begins), begins.cumsum() - 1  # of whole answers
+        self.clock = pauses.round().cumsum() if self.timed else self.answer.astype(float)
+        self.cells = pd.Index(log.cells(self.n_items)[order[self.firsts]])
 
     def __len__(self) -> int:
         return len(self.order)
 
     @cached_property
     def met(self) -> np.ndarray:
-        return self.cells.duplicated()
+        return self.cells.duplicated()[self.answer]
 
     def played(self) -> Played:
         """The answers alone."""
         nobody = np.zeros(0, dtype=np.int64)
-        return self.asking(nobody, nobody, nobody)
+        return self._asking(nobody, nobody, nobody, nobody, nobody)
 
-    def asking(self, student: np.ndarray, before: np.ndarray, item: np.ndarray, later: float = 0.0) -> Played:
+    def _asking(self, student: np.ndarray, before: np.ndarray, item: np.ndarray, met: Any, clock: np.ndarray) -> Played:
         """With questions about these students, in ascending order, each put before this answer or at a log's end.
 
-        ``item`` is one to forecast at a log's end, or what to read of every attribute. A question comes straight after
-        the answer before it, or so much ``later``.
+        ``item`` is one to forecast, or what to read of every attribute. A further step supposes the ones before right.
         """
-        met = pd.Index(student * self.n_items + item).isin(self.cells) if (item >= 0).any() else 0
         keys = np.insert(2 * self.item + self.met, before, (2 * item + met).clip(0))
-        used = np.bincount(keys, minlength=1) > 0
-        previous = np.append(self.clock, 0)[np.maximum(before - 1, self.starts[student])]
-        items = np.insert(self.item, before, item)
+        used, items = np.bincount(keys, minlength=1) > 0, np.insert(self.item, before, item)
         place = np.append(0, np.where(items < 0, self.n_attributes, 1).cumsum())
+        stays = self._stays[self.item] & np.append(self._follows[self.item[1:]], False)[: len(self)]
+        flags = ASKED + (item >= 0) * (CHAINED * self._follows[item.clip(0)] + STAYS * self._stays[item.clip(0)])
         entries = Entries(
             self.starts + np.searchsorted(student, np.arange(len(self.starts))),
             items,
             (used.cumsum() - 1)[keys],
-            np.insert(self.right.astype(np.int8), before, UNKNOWN),
-            np.insert(self.clock, before, previous + (not self.timed) + later),
+            np.insert(self.right.astype(np.int8), before, 1),
+            np.insert(STAYS * stays.astype(np.int8), before, flags),
+            np.insert(self.clock, before, clock),
             place,
         )
         return Played(entries, np.flatnonzero(used), place[before + np.arange(len(before))])
 
-    def at_end(self, student: np.ndarray, item: np.ndarray | int, later: float = 0.0) -> Played:
-        return self.asking(student, self.starts[student + 1], np.broadcast_to(item, student.shape), later)
+    def _after(self, student: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """The clock straight after the answer before."""
+        return np.append(self.clock, 0)[np.maximum(before - 1, self.starts[student])] + (not self.timed)
+
+    def reading(self, student: np.ndarray, before: np.ndarray, what: int, later: float = 0.0) -> Played:
+        return self._asking(student, before, np.full(len(student), what), 0, self._after(student, before) + later)
+
+    def at_end(self, what: int, later: float = 0.0) -> Played:
+        return self.reading(np.arange(len(self.starts) - 1), self.starts[1:], what, later)
+
+    def _steps(self, item: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each step of these of the user's items: which of them it belongs to, and its row."""
+        sizes = np.bincount(self.q.owner)
+        which, first = np.repeat(np.arange(len(item)), sizes[item]), (sizes.cumsum() - sizes)[item]
+        return which, (first - sizes[item].cumsum() + sizes[item])[which] + np.arange(len(which))
+
+    def next_items(self, student: np.ndarray, item: np.ndarray) -> Played:
+        """Asks about every step of these items, at the end of these students' logs."""
+        met = pd.Index(student * self.n_items + np.searchsorted(self.q.owner, item)).isin(self.cells)
+        (which, row), end = self._steps(item), self.starts[student + 1]
+        return self._asking(student[which], end[which], row, met[which], self._after(student, end)[which])
+
+    def foreseen(self) -> Played:
+        """Asks about every step of each answer's item, just before it."""
+        which, row = self._steps(self.q.owner[self.item[self.firsts]])
+        before = self.firsts[which]
+        return self._asking(self.student[before], before, row, self.met[before], self.clock[before])
 
     def in_log_order(self, values: np.ndarray) -> np.ndarray:
         found = np.empty_like(values)

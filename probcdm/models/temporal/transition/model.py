@@ -17,7 +17,7 @@ from probcdm.errors import DataError
 from probcdm.marginal.answers import Answers
 from probcdm.marginal.patterns import admissible, ancestry
 from probcdm.models.lcdm.design import Design, item_rules
-from probcdm.models.lcdm.items.anchors import anchor_table
+from probcdm.models.lcdm.items.anchors import anchored
 from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.models.lcdm.structures import Saturated
 from probcdm.models.temporal.transition import effects, sittings
@@ -108,20 +108,20 @@ class Transition(Design):
         anchors: pd.DataFrame | None = None,
     ) -> None:
         FLAG.require("monotone", monotone)
-        q, hierarchy = read_qmatrix(q), read_hierarchy(hierarchy)
+        q, anchors = anchored(read_qmatrix(q), anchors)
+        hierarchy = read_hierarchy(hierarchy).on(q)
         if admissible(ancestry(q.shape[1], hierarchy.indices(q.attributes)), MAX_PATTERNS) is None:
             raise DataError(
                 f"{q.shape[1]} attributes give more than {MAX_PATTERNS} mastery patterns, the most that Transition "
                 "takes. Fit pc.Tracing, which takes any number; or give a hierarchy that rules more patterns out."
             )
-        anchors = None if anchors is None else anchor_table(anchors)
         super().__init__(q, item_rules(rule, q), Saturated(), hierarchy, bool(monotone), anchors)
 
     def arguments(self) -> dict[str, Any]:
-        return {"rule": list(self.rules)} | {name: getattr(self, name) for name in ("hierarchy", "monotone", "anchors")}
+        return {"rule": self.item_rules} | {name: getattr(self, name) for name in ("hierarchy", "monotone", "anchors")}
 
-    def admit(self, data: Responses) -> Responses:
-        return sittings.once_each(super().admit(data))
+    def counted(self, data: Responses) -> Responses:
+        return sittings.once_each(super().counted(data))
 
     def blank(self, students: int, occasions: pd.Index | None = None) -> Responses:
         return sittings.repeated(super().blank(students), pd.Index(["1", "2"]) if occasions is None else occasions)
@@ -130,6 +130,6 @@ class Transition(Design):
         return TransitionProblem(self, data, torch.device(device))
 
     def _in_words(self) -> str:
-        rules = "+".join(dict.fromkeys(rule.name for rule in self.rules))
-        edges = ", " + counted(len(self.edges), "edge") if self.hierarchy.edges else ""
+        rules = "+".join(dict.fromkeys(rule.name for rule in self.item_rules))
+        edges = ", " + counted(self.n_edges, "edge") if self.n_edges else ""
         return f"{self.qmatrix.in_words()}, rule={rules}{edges}, {'monotone' if self.monotone else 'unconstrained'}"

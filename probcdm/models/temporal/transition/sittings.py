@@ -44,7 +44,7 @@ def once_each(data: Responses) -> Responses:
         raise DataError(f"{found}. To keep one at each, read the responses with {WHICH}; or fit pc.Tracing.")
     if which != "best" and log.doubt:
         raise DataError(log.doubt)
-    ordered = np.lexsort((log.right if which == "best" else log.rank if which == "last" else -log.rank, cell))
+    ordered = np.lexsort((log.marks_given if which == "best" else log.rank if which == "last" else -log.rank, cell))
     kept, note = ordered[np.diff(cell[ordered], append=-1) != 0], f"{found}; kept {REPEATS[which]}."
     if data.repeats is None:
         warnings.warn(note, DataWarning, stacklevel=4)
@@ -58,7 +58,7 @@ def _table(data: Responses, shape: tuple[int, int]) -> sparse.csr_array:
 def side_by_side(data: Responses) -> Responses:
     """With a column for each item at each occasion."""
     columns = pd.RangeIndex(len(occasions_of(data)[1]) * len(data.items))
-    return replace(data, items=columns, marks=_table(data, (len(data), len(columns))), attempts=None)
+    return replace(data, items=columns, marks=_table(data, (len(data), len(columns))), attempts=None, source=None)
 
 
 def stacked(data: Responses) -> Responses:
