@@ -260,20 +260,28 @@ class TracingFit(Fit):
         Returns
         -------
         pandas.DataFrame
-            Rows by attribute and rate; the columns estimate, se, low and high. "start" is the chance of having the
-            attribute when it is first met; "learn" and "forget" are chances at each answer; "fade" is the chance of
+            Rows by attribute and rate; the columns estimate, se, low, high and note. "start" is the chance of having
+            the attribute when it is first met; "learn" and "forget" are chances at each answer; "fade" is the chance of
             losing it in a week without practice, or without timestamps in 100 other answers; "guess" and "slip" are
-            means over its items. "start" and "learn" are for a student who has the prerequisites.
+            means over its items. "start" and "learn" are for a student who has the prerequisites. A rate that one of
+            the model's bounds holds has no interval, and its note says so.
         """
         names, drawn = self._table(self.estimate.draws, self._attribute_terms)
         index = pd.MultiIndex.from_product([self.model.qmatrix.attributes, names], names=["attribute", "rate"])
+        mean = {name: own.mean(0) for name, own in self.estimate.draws.items()}
+        pressed = {name: own.cpu().numpy() for name, own in self.problem.equations.pressed(mean).items()}
+        held = pd.DataFrame(pressed, range(len(index) // len(names))).reindex(columns=names, fill_value=False)
         table = pd.DataFrame({"estimate": drawn.mean(axis=0)}, index)
-        if level is None:
-            return table
+        if level is not None:
+            spread = pd.DataFrame(self._intervals(drawn, level), index)
+            table = table.join(spread.mask(pd.Series(held.to_numpy().ravel(), index), axis=0))
+        return table.assign(note=np.where(held.to_numpy().ravel(), "held by a bound; bounded=False lifts it", ""))
+
+    def _intervals(self, drawn: np.ndarray, level: float) -> dict[str, np.ndarray]:
         PROBABILITY.require("level", level)
         if self.n_draws > 1:
             low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0)
-            return table.assign(se=drawn.std(axis=0), low=low, high=high)
+            return {"se": drawn.std(axis=0), "low": low, "high": high}
         if self.laplace is None:
             raise DataError("Without the prior, rates have no intervals. Fit with prior=True, or pass level=None.")
         # The delta method, on log-odds. A root of low rank is a sample of that size, so it takes Student's t.
@@ -282,7 +290,7 @@ class TracingFit(Fit):
         se = np.linalg.norm(nudged - drawn, axis=0) / NUDGE
         freedom = root.shape[1] if root.shape[1] < root.shape[0] else np.inf
         centre, reach = special.logit(rate), special.stdtrit(freedom, (1 + level) / 2) * se / (rate * (1 - rate))
-        return table.assign(se=se, low=special.expit(centre - reach), high=special.expit(centre + reach))
+        return {"se": se, "low": special.expit(centre - reach), "high": special.expit(centre + reach)}
 
     def item_parameters(self) -> pd.DataFrame:
         """Each item's guess and slip: columns item, term, estimate and se. Only a sampled fit has an se."""

@@ -172,7 +172,7 @@ def test_no_student_is_left_out_of_a_prior_that_their_group_learnt(small):
 def test_a_class_that_all_guess_or_all_know_is_told_so(right, truth):
     random = np.random.default_rng(0)
     answers = random.random((100, 30)) < right + random.uniform(-0.07, 0.07, 30)
-    mastery = pc.fit(pc.LCDM(np.repeat(np.eye(3, dtype=int), 10, 0)), answers * 1, "map").mastery().to_numpy()
+    mastery = pc.fit(pc.LCDM(np.repeat(np.eye(3, dtype=int), 10, 0)), answers * 1).mastery().to_numpy()
     assert abs(mastery.mean() - truth) < 0.2 and (abs(mastery - truth) > 0.8).mean() < 0.02
 
 

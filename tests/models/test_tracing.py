@@ -228,3 +228,10 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     assert "--model tracing" in run(fitting + "--engine em", 1)["error"]
     assert run(fitting + "--repeats last --no-report")["model"].startswith("LCDM")
     assert not (tmp_path / "out/rates.csv").exists()
+
+
+def test_a_rate_that_a_bound_holds_has_no_interval():
+    q, log, *_ = study.draw(Shape(2, 200, noise=(0.005, 0.02)), 0)
+    table = pc.fit(pc.Tracing(q), log).rates()
+    held = table.index.isin(["guess", "slip"], "rate")
+    assert (table["note"].str.contains("bound") == held).all() and (table["low"].isna() == held).all()

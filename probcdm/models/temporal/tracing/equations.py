@@ -26,6 +26,7 @@ MOST_CONJUNCTIVE = 0.3
 MOST_FADE = 0.6  # time alone makes mastery unsure, and only answers show that it is gone
 MOST_DRIFT = 0.02
 MOST_LOADING = MOST_FORM = 1.5
+PRESSED = 1.4  # the log-odds of a rate's way to its bound, from which the bound decides it
 EASE_SPREAD = 0.25  # an attribute's difficulty belongs in its mastery
 # A master feels this much less of a disadvantage, and more of an advantage. On a hard log, others feel the reverse.
 CUSHION = 0.5
@@ -134,6 +135,16 @@ class Equations:
         limit = (v["fade_limit"] + v.get("ability_on_fade", 0) * self.ability).sigmoid()
         lost = (-(-hazard).expm1() * (span > 0))[..., None] * (self._cap(MOST_FADE) * limit)
         return lost.clamp(min=EDGE)
+
+    def pressed(self, v: Values) -> Values:
+        """(K,) for each rate that has a bound: whether that holds it, and not the answers."""
+        if not self.on.bounded:
+            return {}
+        answers = (v["gap_mean"] + v["gap"]).abs() > PRESSED
+        if "conjunctive" in v and v["conjunctive"] > PRESSED:
+            answers[self.needs[1][self.width[self.needs[0]] > 1]] = True
+        found = {"guess": answers, "slip": answers, "learn": v["learn_mean"] + v["learn"] > PRESSED}
+        return found | ({"fade": (v["fade_limit"] > 2 * PRESSED).expand_as(answers)} if self.on.fading else {})
 
     def _kept(self, rate: Tensor, power: Tensor | None, gaps: Tensor) -> Tensor:
         """(gaps, 1) the chance that ability, or form, lasts through a pause."""
