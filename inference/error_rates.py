@@ -1,6 +1,7 @@
 """How often each test of pc.evaluation rejects a true model at the 5% level, and how often it finds a planted fault.
 
 python inference/error_rates.py analytic --runs 200
+python inference/error_rates.py marks --runs 200
 python inference/error_rates.py bootstrap --runs 200
 python inference/error_rates.py faults --runs 50
 """
@@ -54,6 +55,20 @@ def analytic(name, seed):
     }
 
 
+def marks(students, most, seed):
+    """The items are worth 1 to ``most`` marks in turn."""
+    q = Q.assign(marks=1 + np.arange(len(Q)) % most)
+    fit = pc.fit(pc.LCDM(q), pc.simulate(pc.LCDM(q), students, seed).responses, "em", prior=False)
+    dif = ev.dif(fit, np.random.default_rng(seed).permutation(students) % 2)
+    return {
+        "M2": ev.model_fit(fit).p_value < LEVEL,
+        "item fit, each item": (ev.item_fit(fit)["p_value"] < LEVEL).mean(),
+        "DIF, each item": (dif["p_value"] < LEVEL).mean(),
+        "item pairs, any pair (Holm)": ev.item_pairs(fit)["flagged"].any(),
+        "person fit, each student": ev.person_fit(fit)["flagged"].mean(),
+    }
+
+
 def bootstrap(replicates, seed):
     model = pc.LCDM(Q, hierarchy=CHAIN)
     fit = pc.fit(model, pc.simulate(model, 1000, seed).responses, "em")
@@ -87,7 +102,7 @@ def faults(replicates, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("study", nargs="?", default="analytic", choices=["analytic", "bootstrap", "faults"])
+    parser.add_argument("study", nargs="?", default="analytic", choices=["analytic", "marks", "bootstrap", "faults"])
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--designs", nargs="+", default=DESIGNS, choices=DESIGNS, help="of the analytic study")
     parser.add_argument("--replicates", type=int, default=19, help="of each bootstrap")
@@ -95,6 +110,8 @@ def main():
     args = parser.parse_args()
     if args.study == "analytic":
         runs = {name: partial(analytic, name) for name in args.designs}
+    elif args.study == "marks":
+        runs = {f"{n} students, {most} marks": partial(marks, n, most) for n, most in ((2000, 3), (500, 4))}
     else:
         runs = {"rejected": partial(bootstrap if args.study == "bootstrap" else faults, args.replicates)}
     rates = pd.DataFrame({name: pc.study(run, args.runs, jobs=args.jobs).mean() for name, run in runs.items()})

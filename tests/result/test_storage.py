@@ -78,14 +78,14 @@ def test_a_loaded_fit_is_identical(frame, model, options, tmp_path):
 def test_a_fit_saved_by_an_earlier_release_opens(path):
     """The files are never remade: each stands for what users have on their disks."""
     fit, expected = pc.load(path), pd.read_csv(path.with_suffix(".csv"))
-    np.testing.assert_allclose(fit.predict(expected), expected["probability"], atol=1e-5)
+    np.testing.assert_allclose(fit.predict(expected), expected.iloc[:, -1], atol=1e-5)
     with h5py.File(path) as file:
         assert fit.converged is json.loads(file.attrs["declaration"])["engine"]["converged"]
     assert "converged" in fit.summary()
 
 
 def test_every_earlier_release_has_its_files():
-    assert [sum(path.stem.startswith(f"format{n}-") for path in FIXTURES) for n in (1, 2)] == [6, 5]
+    assert [sum(path.stem.startswith(f"format{n}-") for path in FIXTURES) for n in (1, 2)] == [6, 9]
 
 
 def test_arviz_plots_the_trace_of_a_saved_file(frame, tmp_path):

@@ -54,12 +54,13 @@ def student_column(table: Table, extra: list[str], marks: bool = False) -> Colum
     if not free.columns:
         return None
     first = free.label_column()
-    if first is not None and not first.unique:
-        like_an_item = any(stem(column.name) == stem(first.name) for column in free.columns[1:2])
-        like_an_item |= (
-            marks and bare(first.name) not in STUDENT_HEADERS and first.sample.str.fullmatch(r"[\d.,]{1,4}").all()
-        )
-        first = None if like_an_item or first is not table.columns[0] else first
+    if first is not None:
+        alike = any(stem(column.name) == stem(first.name) for column in free.columns[1:2])
+        scored = marks and bare(first.name) not in STUDENT_HEADERS and first.sample.str.fullmatch(r"[\d.,]{1,4}").all()
+        if not first.unique:
+            first = None if alike or scored or first is not table.columns[0] else first
+        elif alike and scored and table.headed and first.name != "":
+            first = None
     usual = [column for column in free.headed_by(STUDENT_HEADERS) if column is not first]
     fit = [column for column in usual if _can_name(column)]
     if first is None or first.name == "":

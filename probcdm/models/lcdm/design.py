@@ -149,8 +149,9 @@ class Design(Model):
     def _groups(self, rows: list[int], device: torch.device) -> Groups:
         q, groups = self.qmatrix, Groups(self.qmatrix.matrix[rows], [self.lattices[j] for j in rows], device)
         if isinstance(q, Steps):
-            groups.length = self.lengths[rows]
-            item = q.owner[rows]
+            item, groups.length = q.owner[rows], self.lengths[rows]
+            last = q.sizes[item] - 1
+            groups.place = (2 * (rows - q.first[item]) - last) / last.clip(1) * (groups.length > 1)
             groups.choices = [(self._codes(r), r - q.first[j], q.sizes[j] + 1) for r, j in zip(rows, item, strict=True)]
         return groups
 

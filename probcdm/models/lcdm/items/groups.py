@@ -89,9 +89,9 @@ class Groups:
     def __init__(self, rows: np.ndarray, lattices: Sequence[Lattice], device: torch.device) -> None:
         self.rows, self.lattices, self.device = rows, lattices, device
         self.n_items = len(lattices)
-        # Where its items are steps: how many of their item's have the same attributes; and for one of options, their
-        # codes, its place among them, and their number.
-        self.length = np.ones(len(lattices))
+        # Where its items are steps: how many of their item's have the same attributes, and their place from -1 to 1;
+        # and for one of options, their codes, its place among them, and their number.
+        self.length, self.place = np.ones(len(lattices)), np.zeros(len(lattices))
         self.choices: list[Any] = []
         self.sizes = np.array([len(lattice) for lattice in lattices])
         self.starts = np.cumsum(self.sizes) - self.sizes

@@ -14,10 +14,11 @@ from probcdm.models.lcdm.items.groups import Groups
 from probcdm.numerics import lbfgs
 
 # Logits of the chance with none and with all of an item's attributes, a bend between, three log-sizes, the log of the
-# information at which an item's other groups say half as much of a group as they seem to, and the power of an item's
-# number of steps by which each step's gap is divided. The test's ease, which moves both logits, follows them.
-CENTRE = [-1.4, 1.4, -0.3, *[math.log(8)] * 3, 0.0, 0.5]
-SCALE = [0.4, 0.4, 1.0, 0.7, 0.7, 0.7, 1.5, 0.3]
+# information at which an item's other groups say half as much of a group as they seem to, the power of an item's
+# number of steps by which each step's gap is divided, and how both logits move from its middle step to its last. The
+# test's ease, which moves both too, follows them.
+CENTRE = [-1.4, 1.4, -0.3, *[math.log(8)] * 3, 0.0, 0.5, 0.0]
+SCALE = [0.4, 0.4, 1.0, 0.7, 0.7, 0.7, 1.5, 0.3, 0.7]
 USUAL = (-0.55, 0.85)  # the log-odds of a right answer to a one-attribute item, in a test neither hard nor easy
 LOOSE = 4.0  # size, in the pilot
 LARGEST = 60.0  # size, in students: any item may be an exception
@@ -25,10 +26,10 @@ LARGEST = 60.0  # size, in students: any item may be an exception
 
 def pseudo_counts(pooled: Tensor, counts: Tensor, groups: Groups) -> Tensor:
     """(2, G) the two parameters of each group's Beta, given right and wrong answers (2, G)."""
-    (low, high, bend, *log_sizes, doubt, thinning, ease), share = pooled, groups.share
+    (low, high, bend, *log_sizes, doubt, thinning, climb, ease), share = pooled, groups.share
     if groups.length.max() > 1:
         inward = (high - low) / 2 * (1 - groups.tensor(groups.length)[groups.item] ** -thinning)
-        low, high = low + inward, high - inward
+        low, high, ease = low + inward, high - inward, ease + climb * groups.tensor(groups.place)[groups.item]
     ends = (share == 0) | (share == 1)
     way = torch.where(ends, share, (share.where(~ends, 0.5).logit() + bend).sigmoid())
     mean = (low + ease).sigmoid().lerp((high + ease).sigmoid(), way)
@@ -48,11 +49,11 @@ def around(mean: Tensor, size: Tensor, doubt: Tensor, counts: Tensor, groups: Gr
 
 def loose(pooled: Tensor) -> Tensor:
     """The same means, held weakly. Counts expected under a firm prior echo it, and would teach a firmer one."""
-    return torch.cat([pooled[:3], pooled.new_tensor([*[math.log(LOOSE)] * 3, 50]), pooled[-2:]])
+    return torch.cat([pooled[:3], pooled.new_tensor([*[math.log(LOOSE)] * 3, 50]), pooled[-3:]])
 
 
 def _belief(counts: Tensor, groups: Groups, eases: tuple[float, float]) -> tuple[Tensor, Tensor]:
-    """The centre and scale of what the items share, moved by a regression of their log-odds on their widths.
+    """The centre and scale of what the items share, moved by a regression of their log-odds on their widths and steps.
 
     Few students cannot tell easy items from a strong class, and to credit the class would call everyone a master with
     certainty. So a test with unusual marks starts as easy or hard, within the ``eases`` that the spread of scores
@@ -61,13 +62,16 @@ def _belief(counts: Tensor, groups: Groups, eases: tuple[float, float]) -> tuple
     """
     right, wrong = counts.new_zeros(2, groups.n_items).index_add(1, groups.item, counts) + 0.5
     width = groups.tensor(groups.rows.sum(axis=1))
-    design = torch.stack([torch.ones_like(width), 1.5 * (width - 1) / (width + 1)])  # the slope is -1 under DINA
+    wider = 1.5 * (width - 1) / (width + 1)  # its slope is -1 under DINA
+    design = torch.stack([torch.ones_like(width), wider, groups.tensor(groups.place)])
     weighted = design / (0.25 + 1 / right + 1 / wrong)
-    level, slope = (weighted @ design.T + counts.new_tensor([1, 2]).diag()).inverse() @ weighted @ (right / wrong).log()
+    precision = weighted @ design.T + counts.new_tensor([1, 2, 1]).diag()
+    level, slope, climb = precision.inverse() @ weighted @ (right / wrong).log()
     ease = level.sign() * (4 * (level - level.clamp(*USUAL)).abs()).minimum(1.6 * level.abs())
     ease = ease.clamp(*eases)
     centre = torch.cat([counts.new_tensor(CENTRE), ease[None]])
     centre[2] += 3.5 * slope.clamp(-1, 1)
+    centre[-2] = 1.5 * climb
     return centre, torch.cat([counts.new_tensor(SCALE), 0.7 * ease.abs()[None] + 1e-6])
 
 

@@ -1,0 +1,95 @@
+"""Files with marks, options, steps and levels."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import shared
+
+import probcdm as pc
+
+MARKS = "student,Q1,Q2,Q3\nA,0,2,1\nB,1.5,0,0\nC,3,,1\n"
+CLEAN = [[0, 2, 1], [1.5, 0, 0], [3, np.nan, 1]]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, name="table.csv"):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MARKS,
+        MARKS.replace(",", ";").replace(".", ","),
+        MARKS.replace("student,", "").replace("A,", "").replace("B,", "").replace("C,", ""),
+        pd.read_csv(io.StringIO(MARKS)).melt("student", var_name="item", value_name="score").to_csv(index=False),
+    ],
+)
+@pytest.mark.parametrize("max_score", ["observed", 3, {"Q1": 3, "Q2": 2, "Q3": 1}])
+def test_declared_marks_are_kept(text, max_score, saved):
+    np.testing.assert_array_equal(pc.read_responses(saved(text), max_score=max_score).to_frame(), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (MARKS.replace("1.5", "1").replace("3,,", "1,,"), {}, "max_score="),
+        (MARKS, {"max_score": 2}, "'3' is not a score"),
+        (MARKS.replace("3,,", "99,,"), {"max_score": "observed"}, "may be a code"),
+        (MARKS.replace("1.5", "-1"), {"max_score": 3}, "missing="),
+    ],
+)
+def test_a_score_that_may_be_a_code_asks(text, options, cause, saved):
+    with pytest.raises(pc.DataError, match=cause):
+        pc.fit(pc.LCDM(pd.DataFrame({"a": 1}, ["Q1", "Q2", "Q3"])), pc.read_responses(saved(text), **options), "em")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "item,marks,a,b\nQ1,3,1,0\nQ2,2,0,1\nQ3,1,1,1\n",
+        "item,skill,Max score\nQ1,a,3\nQ2,b,2\nQ3,a,1\nQ3,b,1\n",
+        "item,step,a,b\nQ1,1.5,1,0\nQ1,3,1,0\nQ2,1,0,1\nQ2,2,0,1\nQ3,1,1,1\n",
+    ],
+)
+def test_a_qmatrix_declares_the_marks(text, saved):
+    q = pc.read_qmatrix(saved(text, "q.csv"))
+    assert q.matrix.tolist() == [[1, 0], [0, 1], [1, 1]]
+    np.testing.assert_array_equal(q.read(saved(MARKS)).to_frame(), CLEAN)
+    pd.testing.assert_frame_equal(pc.read_qmatrix(q.to_frame()).to_frame(), q.to_frame())
+
+
+def test_marks_that_nobody_earns_ask():
+    q = pd.DataFrame({"points": 2, "a": 1}, [f"Q{j}" for j in range(5)])
+    with pytest.raises(pc.DataError, match="marks"):
+        pc.fit(pc.LCDM(q), pd.DataFrame(np.eye(5, dtype=int), columns=q.index))
+
+
+def test_levels_are_declared_and_read_alike_in_either_layout(saved):
+    wide, long = "item,a,b\nQ1,2,0\nQ2,1,1\nQ3,0,1\n", "item,skill,level\nQ1,a,2\nQ2,a,1\nQ2,b,1\nQ3,b,1\n"
+    with pytest.raises(pc.DataError, match="levels='observed'"):
+        pc.read_qmatrix(saved(wide))
+    for text in (wide, long):
+        q = pc.read_qmatrix(saved(text), levels="observed")
+        assert list(q.attributes) == ["a level 1", "a level 2", "b"]
+        assert q.to_frame().to_numpy().tolist() == [[2, 0], [1, 1], [0, 1]]
+
+
+def test_a_table_of_options_keeps_its_row_labels():
+    table = pd.DataFrame({"Q1": [*"ABA"], "Q2": [*"CCD"]}, [7, 3, 5])
+    assert pc.read_responses(table, key={"Q1": "A", "Q2": "C"}).students.tolist() == [7, 3, 5]
+
+
+def test_raw_options_give_the_scored_file():
+    folder = shared("data/timss07_rus")
+    with pytest.raises(pc.DataError, match=r"(?s)omitted.*not_reached|not_reached.*omitted"):
+        pc.read_responses(folder / "options.csv", key=folder / "key.csv")
+    found = pc.read_responses(folder / "options.csv", key=folder / "key.csv", missing=[]).to_frame()
+    assert found.shape[1] == 116
+    np.testing.assert_array_equal(found, pd.read_csv(folder / "responses.csv")[found.columns])
