@@ -24,6 +24,7 @@ nav:
   - choosing.md
   - lcdm.md
   - The default prior: priors.md
+  - marks.md
   - network.md
   - hiercdf.md
   - tracing.md

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["features", "files", "peers", "evidence", "hiercdf", "network", "samplers", "occasions", "tracing"]
+NAMES = ["features", "files", "peers", "marks", "evidence", "hiercdf", "network", "samplers", "occasions", "tracing"]
 
 if __name__ == "__main__":
     failed = []

@@ -219,6 +219,10 @@ def read_qmatrix(
     if rows not in (None, "items", "attributes"):
         raise DataError(f"rows must be 'items' or 'attributes', not {rows!r}.")
     table = open_table(source, "Q-matrix", sheet, header, encoding)
+    if item is None and q_parts.starts_unnamed(table, levels is not None):
+        index, places = table.origin()
+        numbers = Column.of("", index[places] + 1 if table.from_file else index[places])
+        table = replace(table, columns=[numbers, *table.columns], labelled=True)
     named, left_out = table.named(attribute), table.named(extra)
     table = replace(table, extra=tuple(left_out))
     labels = _labels(table, named + left_out) if item is None else table.column(item)

@@ -1,7 +1,7 @@
 """Partial credit and chosen options as items that are right or wrong, and back.
 
 An item with m + 1 categories is m steps, of which an answer takes those up to the first that stops it. With marks, step
-s is right if the score reaches cut s, and a wrong one stops (Tutz, 1990). With options, the first step is right for the
+s is right if the score reaches cut s, and a wrong one stops. With options, the first step is right for the
 key, each further one for one distractor, and a right one stops.
 """
 

@@ -93,3 +93,9 @@ def test_raw_options_give_the_scored_file():
     found = pc.read_responses(folder / "options.csv", key=folder / "key.csv", missing=[]).to_frame()
     assert found.shape[1] == 116
     np.testing.assert_array_equal(found, pd.read_csv(folder / "responses.csv")[found.columns])
+
+
+def test_a_first_column_of_marks_or_levels_does_not_name_the_items(saved):
+    assert pc.read_qmatrix(pd.DataFrame({"marks": [1, 2, 3], "a": 1})).most.tolist() == [1, 2, 3]
+    q = pc.read_qmatrix(saved("a,b\n2,0\n0,1\n2,1\n"), levels="observed")
+    assert q.items.tolist() == [1, 2, 3] and q.to_frame().to_numpy().tolist() == [[2, 0], [0, 1], [2, 1]]

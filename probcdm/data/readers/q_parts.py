@@ -11,6 +11,7 @@ import pandas as pd
 from probcdm.data.labels import matches
 from probcdm.data.readers import links
 from probcdm.data.readers.cells import BLANK, OTHER, value
+from probcdm.data.readers.headers import ITEM_HEADERS, bare
 from probcdm.data.readers.table import Column, Table
 from probcdm.errors import DataError
 
@@ -30,6 +31,14 @@ def numbers(column: Column) -> np.ndarray:
     """NaN where a cell is none."""
     found = [value(str(cell)) for cell in column.values]
     return np.array([x if isinstance(x, float) else np.nan for x in found])[column.codes]
+
+
+def starts_unnamed(table: Table, levels: bool) -> bool:
+    """Whether the first column holds marks or levels, which could pass for the items' numbers."""
+    first = table.columns[0]
+    if table.labelled or not table.headed or table.headed_by(ITEM_HEADERS) or not as_flags([first])[0]:
+        return False
+    return bare(first.name) in MARKS_HEADERS or (levels and not first.unique and bool((numbers(first) == 0).any()))
 
 
 def marks_column(table: Table, others: list[Column]) -> Column | None:
