@@ -151,7 +151,7 @@ OF_READINESS = "ready report student_table "
 OF_MASTERY = (
     "diagnosis_scores doa held_back level_probabilities mastery passing_ratio plot_classes plot_hierarchy plot_mastery "
 )
-OF_MASTERY += "plot_student spearman write_mastery "
+OF_MASTERY += "mean_mastery plot_student spearman write_mastery "
 REFUSED = {
     "many draws": "item_parameters(bootstrap)",
     "sparse log": OF_PAIRS,

@@ -80,7 +80,7 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         "attributes": len(diagnosis.q.declared_attributes),
         "fitted_students": len(fit.data),
         "seed": fit.seed,
-        "mean_mastery": {str(name): round(mean, 4) for name, mean in diagnosis.mastery.mean().items()},
+        "mean_mastery": {str(name): round(mean, 4) for name, mean in diagnosis.means.items()},
         "notes": diagnosis.notes(),
         "warnings": list(args.warnings),
         "out": str(args.out),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from probcdm.marginal.enumeration.marginaliser import Enumeration
 from probcdm.marginal.enumeration.mixture import Mixture
 from probcdm.marginal.enumeration.rows import Rows
 from probcdm.result import Fit, LCDMFit, categories
+
+NEAR_END = 1e-4  # probabilities keep this far from 0 and 1
 
 
 def listed_fit(fit: Any, statistic: str) -> LCDMFit:
@@ -112,6 +114,35 @@ def answered_rows(fit: LCDMFit) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]
     for run, _, (posterior,) in Mixture(_enumeration(fit).classes, fit.mean_tables).posteriors(rows):
         right, wrong = rows.outcomes(run)
         yield run, right, right | wrong, posterior
+
+
+class LeftOut(NamedTuple):
+    """Some answers to one row, and what the same students' other items say of them."""
+
+    row: int
+    students: Tensor  # (n,) positions among the distinct rows
+    right: Tensor
+    posterior: Tensor  # (n, classes) given the other items, and this one's earlier steps
+    rest: Tensor  # the share of the other items' credit that was earned
+    later: Tensor  # the credit that this item's later steps earned
+
+
+def left_out(fit: LCDMFit) -> Iterator[LeftOut]:
+    success, owner, first, credit = success_table(fit), fit.model.qmatrix.owner, first_rows(fit), row_credit(fit)
+    chances = torch.stack([torch.ones_like(success.T), 1 - success.T, success.T], 1).clamp(min=1e-15)
+    ends = np.append(first[1:], len(owner))
+    for run, right, seen, posterior in answered_rows(fit):
+        earned, others = right * credit, (seen[:, first].sum(1) - 1).clamp(min=1)
+        total = earned.sum(1)
+        for j, (start, end) in enumerate(zip(first[owner], ends[owner], strict=True)):
+            (rows,) = seen[:, j].nonzero(as_tuple=True)
+            given = posterior[rows]
+            # Dividing by this step's likelihood, and that of any after it, leaves the posterior given the rest.
+            for step in range(j, end):
+                given /= chances[step, seen[rows, step].long() + right[rows, step]]
+            rest = (total[rows] - earned[rows, start:end].sum(1)) / others[rows]
+            given /= given.sum(1, keepdim=True)
+            yield LeftOut(j, rows + run.start, right[rows, j].double(), given, rest, earned[rows, j + 1 : end].sum(1))
 
 
 def class_counts(fit: LCDMFit) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from scipy import sparse
 from probcdm.data.labels import listed
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError
+from probcdm.result.base import weighted_mean
 
 STEPS = 3  # suggested to each student, at most
 CELLS = 2**20  # worked on at once
@@ -45,6 +46,10 @@ class Diagnosis:
         for run in self._runs():
             percent[run] = np.rint(100 * values[run])
         return percent
+
+    @cached_property
+    def means(self) -> pd.Series:
+        return weighted_mean(self.mastery, self.data)
 
     @cached_property
     def edges(self) -> np.ndarray:

@@ -15,6 +15,7 @@ from probcdm.data.layout import layered
 from probcdm.errors import DataError
 from probcdm.reporting.choosing import chosen, spread_over
 from probcdm.reporting.style import BLUE, GREY, INK, LINES, ORANGE, PALE, axes, label, labels, mastery_colours
+from probcdm.result.base import weighted_mean
 
 MAX_SPOKES = 12
 
@@ -65,7 +66,7 @@ def plot_hierarchy(
     if not bare:
         data = fit.responses(new)
         who = chosen(student, data.students, "student")
-        mastery = fit.mastery(data).iloc[who].mean()
+        mastery = fit.mean_mastery(data) if student is None else fit.mastery(data).iloc[who].mean()
         if fit.graded and graph.number_of_edges():
             some = data.students[who[spread_over(len(who), 1000)]]
             strength = fit.dependence(data, students=some).mean().loc[list(graph.edges)].to_numpy()
@@ -139,7 +140,7 @@ def plot_student(
         spokes = np.sort(np.argsort(-asked, kind="stable")[:MAX_SPOKES])
     mastery = fit.mastery(data).iloc[:, spokes]
     own = mastery.iloc[who[0]]
-    curves = [("Mastery", own, BLUE, "o-"), ("Class mean", mastery.mean(), GREY, ":")]
+    curves = [("Mastery", own, BLUE, "o-"), ("Class mean", weighted_mean(mastery, data), GREY, ":")]
     if fit.graded and len(fit.model.edges):
         # With several parents, Eq. 10 takes the geometric mean. A root has its own mastery either way.
         plus, minus = (

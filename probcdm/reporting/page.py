@@ -38,6 +38,7 @@ def _attributes(d: Diagnosis, review: Review) -> list[dict[str, Any]]:
             "name": str(d.q.attributes[k]),
             "assessed": int(assessed[k]),
             "counts": {"low": int(low[k]), "middle": int(middle[k]), "high": int(high[k])},
+            "weighted": None if d.data.weights is None else d.means.iloc[k],
             "accuracy": None if review.accuracy is None else review.accuracy.iloc[k],
         }
         for k in np.lexsort((-middle, -low))
@@ -47,8 +48,7 @@ def _attributes(d: Diagnosis, review: Review) -> list[dict[str, Any]]:
 def _hierarchy(d: Diagnosis) -> str | None:
     if not len(d.edges):
         return None
-    means = (d.answers > 0) @ d.mastery.to_numpy() / np.count_nonzero(d.answers) if d.answers.any() else []
-    means = dict(zip(d.q.attributes, means, strict=False))
+    means = d.means.to_dict() if d.answers.any() else {}
     fills = {name: tint(mean, 0.6 if len(means) <= MAX_BOXES else 1) for name, mean in means.items()}
     return svg(attribute_graph(d.fit.model), fills, {name: f"average {mean:.0%}" for name, mean in means.items()})
 

@@ -31,6 +31,11 @@ from probcdm.result.laplace import Laplace
 from probcdm.runtime import cached
 
 
+def weighted_mean(table: pd.DataFrame, data: Responses) -> pd.Series:
+    """Of a table with a row for each of these students."""
+    return table.mean() if data.weights is None else data.weights @ table / data.weights.sum()
+
+
 class Summary(str):
     """Text that shows as it prints, at a prompt and in a notebook."""
 
@@ -213,6 +218,11 @@ class Fit:
         """
         data = self.responses(new, extra)
         return self._by_attribute(self._own_mastery.copy() if data is self.data else self._mastery(data), data)
+
+    def mean_mastery(self, new: Any = None) -> pd.Series:
+        """Each attribute's mean mastery, under the students' weights if they have any."""
+        data = self.responses(new)
+        return weighted_mean(self.mastery(data), data)
 
     def level_probabilities(self, new: Any = None, **options: Any) -> pd.DataFrame:
         """Each student's probability of being at each level: a column for each attribute and level, from 0.
@@ -425,7 +435,7 @@ class Fit:
         """Further paragraphs of the summary."""
         if not len(self.data):
             return []
-        share = self.mastery().mean().to_string(float_format="{:.3f}".format, max_rows=20)
+        share = self.mean_mastery().to_string(float_format="{:.3f}".format, max_rows=20)
         return [f"Mean mastery\n{share}"]
 
     def summary(self) -> Summary:

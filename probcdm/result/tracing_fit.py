@@ -340,5 +340,5 @@ class TracingFit(Fit):
 
     def _details(self) -> list[str]:
         rates = self.rates(level=None)["estimate"].unstack(sort=False)
-        table = rates.assign(mastery=self.mastery().mean()).rename_axis(index=None, columns=None)
+        table = rates.assign(mastery=self.mean_mastery()).rename_axis(index=None, columns=None)
         return [f"Rates, and mean mastery now\n{table.to_string(float_format='{:.3f}'.format, max_rows=20)}"]

@@ -2,10 +2,11 @@
 
 import itertools
 
+import fairness
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import small_q
+from conftest import shared, small_q
 from scipy import linalg, stats
 
 import probcdm as pc
@@ -191,8 +192,24 @@ def test_dif_is_told_from_a_gap_in_mastery(truth):
     assert np.isnan(found.loc["i17", "p_value"])
 
 
+def test_dif_has_a_sign_and_does_not_depend_on_the_engine(truth, fit):
+    random, answers, half = np.random.default_rng(0), truth.responses.to_frame(), np.arange(2000) % 2
+    answers.loc[(half == 1) & (random.random(2000) < 0.3), "i1"] = 0
+    flipped = (half == 0) & (random.random(2000) < 0.3)
+    answers.loc[flipped, "i2"] = 1.0 * (random.random(flipped.sum()) < answers["i2"].mean())
+    one, other = (ev.dif(pc.fit(pc.LCDM(Q), answers, "em", prior=prior), half) for prior in (True, False))
+    pd.testing.assert_frame_equal(one, other)
+    assert one.query("flagged")["kind"].to_dict() == {"i1": "uniform", "i2": "crossing"}
+    assert one.loc["i1", "effect"] == pytest.approx(-0.3 * truth.responses.to_frame()["i1"].mean(), abs=0.05)
+
+
+def test_dif_keeps_its_level_between_random_halves_of_pisa():
+    found = fairness.study(shared("data/pisa00"), 4, 1)
+    assert found["each item"] < 0.1
+
+
 def test_dif_counts_a_rules_own_parameters(truth):
-    found = ev.dif(pc.fit(pc.LCDM(Q, "crum"), truth.responses, "em"), np.arange(2000) % 3)
+    found = ev.dif(pc.fit(pc.LCDM(Q, "crum"), truth.responses, "em"), np.arange(2000) % 3, information="items")
     assert found["df"].tolist() == (2 * (1 + Q.sum(axis=1))).tolist()
 
 
@@ -205,6 +222,31 @@ def test_likelihood_ratio_of_rules(fit, truth):
     for wrong in ((fit, dina), (dina, pc.fit(pc.LCDM(Q, "acdm"), truth.responses, "em"))):
         with pytest.raises(pc.DataError, match="not a restriction"):
             ev.likelihood_ratio_test(*wrong)
+
+
+HALVES, THIRDS = np.arange(2000) % 2, np.arange(2000) % 3
+ANCHOR = pd.DataFrame({"item": "i0", "term": ["0", "1"], "estimate": [0.2, 0.8]})
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "groups"),
+    [
+        ({"structure": "saturated"}, {"structure": "higher-order"}, (None, None)),
+        ({"structure": "loglinear"}, {"structure": "independent"}, (None, None)),
+        ({"structure": "higher-order"}, {"structure": "network"}, (None, None)),
+        ({"structure": "independent", "hierarchy": [("a", "b")]}, {"structure": "independent"}, (None, None)),
+        ({}, {"anchors": ANCHOR}, (None, None)),
+        ({}, {}, (HALVES, THIRDS)),
+    ],
+)
+def test_a_ratio_is_refused_though_the_second_model_is_larger(small, large, groups, truth):
+    fits = [
+        pc.fit(pc.LCDM(Q, rule, **own), truth.responses, pc.inference.EM(tolerance=1), groups=by, prior=False)
+        for rule, own, by in zip(("dina", "lcdm"), (small, large), groups, strict=True)
+    ]
+    assert fits[0].n_parameters < fits[1].n_parameters
+    with pytest.raises(pc.DataError, match="not a restriction"):
+        ev.likelihood_ratio_test(*fits, bootstrap=0)
 
 
 def test_holm():
@@ -256,7 +298,7 @@ def test_bad_input_names_the_remedy(fit, small):
         (lambda: ev.item_pairs(pc.simulate(fit, 10).truth), "same 20 students"),
         (lambda: ev.dif(fit), "pass groups="),
         (lambda: ev.dif(fit, np.arange(2000) < 10), "fewer than 30"),
-        (lambda: ev.dif(fit, np.arange(2000) < 40), "too few to fit"),
+        (lambda: ev.dif(fit, np.arange(2000) < 40, information="items"), "too few to fit"),
         (lambda: ev.rule_tests(fit, information="opg"), "'complete' or 'items'"),
         (lambda: ev.validate_qmatrix(fit, "gdi"), "'wald' or 'pvaf'"),
         (lambda: ev.likelihood_ratio_test(small.truth, fit), "different answers"),

@@ -78,3 +78,12 @@ def test_mastery_is_written_as_pandas_would(tmp_path, monkeypatch):
     pc.reporting.write_mastery(mastery, tmp_path / "m.csv", carried)
     expected = mastery.join(carried.add_suffix(" (2)")).to_csv(float_format="%.4f", lineterminator="\n")
     assert (tmp_path / "m.csv").read_bytes() == expected.encode("utf-8-sig")
+
+
+def test_mean_mastery_is_weighted_everywhere(small, tmp_path):
+    weights = np.where(small.mastery.iloc[:, 0] == 1, 9, 1)
+    fit = pc.fit(pc.LCDM(small.truth.model.qmatrix), small.responses, "em", weights=weights)
+    mean = fit.mean_mastery().iloc[0]
+    assert mean == pytest.approx(np.average(small.mastery.iloc[:, 0], weights=weights), abs=0.06)
+    assert mean > fit.mastery().iloc[:, 0].mean() + 0.15 and f"{mean:.3f}" in fit.summary()
+    assert f"{mean:.0%} of the population" in pc.reporting.report(fit, tmp_path / "r.html").read_text("utf-8")

@@ -8,20 +8,17 @@ import torch
 from torch import Tensor
 
 from probcdm.evaluation.latent import (
-    answered_rows,
+    NEAR_END,
     class_counts,
     distinct,
-    first_rows,
+    left_out,
     listed_fit,
     member,
-    row_credit,
     squared_weights,
     success_table,
 )
 from probcdm.evaluation.significance import check_share, chi_square_table, wald
 from probcdm.result import Fit, LCDMFit
-
-NEAR_END = 1e-4  # probabilities keep this far from 0 and 1
 
 
 def item_fit(fit: Fit, alpha: float = 0.05, tolerance: float = 0.05) -> pd.DataFrame:
@@ -64,33 +61,15 @@ def _class_mastery(fit: LCDMFit) -> Tensor:
 
 def _score_tests(fit: LCDMFit) -> list[tuple[float, int]]:
     success, mastery = success_table(fit).clamp(NEAR_END, 1 - NEAR_END), _class_mastery(fit)
-    exact, weights, squares = success_table(fit), distinct(fit).weight, squared_weights(fit)
+    weights, squares = distinct(fit).weight, squared_weights(fit)
     groups = [fit.model.groups_of(j) for j in range(success.shape[1])]
     sums: dict[int, Tensor] = {}
-    owner, first, credit = fit.model.qmatrix.owner, first_rows(fit), row_credit(fit)
-    ends = np.append(first[1:], len(owner))
-    for run, correct, seen, posterior in answered_rows(fit):
-        earned, answers = correct * credit, seen[:, first].sum(1)
-        total = earned.sum(1)
-        for j, own in enumerate(groups):
-            (rows,) = seen[:, j].nonzero(as_tuple=True)
-            right, others = correct[rows, j].double(), posterior[rows]
-            # Dividing by this step's likelihood, and that of any after it, leaves the posterior given the rest.
-            for step in range(j, ends[owner[j]]):
-                chances = torch.stack([torch.ones_like(exact[:, j]), 1 - exact[:, step], exact[:, step]]).clamp(
-                    min=1e-15
-                )
-                others /= chances[seen[rows, step].long() + correct[rows, step]]
-            others /= others.sum(1, keepdim=True)
-            inside = torch.nn.functional.one_hot(member(fit)[:, j] - own.start, own.stop - own.start)
-            rest = (total[rows] - earned[rows, first[owner[j]] : ends[owner[j]]].sum(1)) / (answers[rows] - 1).clamp(
-                min=1
-            )
-            x = torch.cat([others @ torch.cat([inside, mastery], 1), rest[:, None]], 1)
-            p = others @ success[:, j]
-            scaled, weight = x.T / (p * (1 - p)), weights[run][rows]
-            parts = [(scaled * weight) @ x, (scaled * squares[run][rows]) @ x, scaled @ (weight * (right - p))[:, None]]
-            sums[j] = torch.cat(parts, 1) + sums.get(j, 0)
+    for j, rows, right, others, rest, _ in left_out(fit):
+        inside = torch.nn.functional.one_hot(member(fit)[:, j] - groups[j].start, groups[j].stop - groups[j].start)
+        x, p = torch.cat([others @ torch.cat([inside, mastery], 1), rest[:, None]], 1), others @ success[:, j]
+        scaled, weight = x.T / (p * (1 - p)), weights[rows]
+        parts = [(scaled * weight) @ x, (scaled * squares[rows]) @ x, scaled @ (weight * (right - p))[:, None]]
+        sums[j] = torch.cat(parts, 1) + sums.get(j, 0)
     return [_beyond_groups(sums[j].cpu().numpy(), own.stop - own.start) for j, own in enumerate(groups)]
 
 

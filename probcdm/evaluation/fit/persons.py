@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from probcdm.evaluation.fit.items import NEAR_END
 from probcdm.evaluation.latent import (
+    NEAR_END,
     answered_rows,
     category_table,
     distinct,

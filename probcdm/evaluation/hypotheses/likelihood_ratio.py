@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from probcdm.errors import DataError
+from probcdm.evaluation.hypotheses.nesting import why_not_nested
 from probcdm.evaluation.latent import (
     listed_fit,
     pattern_shares,
@@ -18,10 +19,8 @@ from probcdm.evaluation.refits import refit, start_from
 from probcdm.evaluation.scores.comparison import same_answers
 from probcdm.evaluation.significance import chi_square
 from probcdm.inference import EM
-from probcdm.marginal.patterns import pattern_names
 from probcdm.marginal.protocols import LEAST_SHARE
 from probcdm.models import LCDM
-from probcdm.models.lcdm.items.rules import DINA, BuiltInRule, LogLinearRule
 from probcdm.parallel import each
 from probcdm.program.sites import Values
 from probcdm.result import Fit, LCDMFit
@@ -96,37 +95,6 @@ def bootstrap_test(null: LCDMFit, full: LCDMFit, number: int, seed: int | None, 
     return LikelihoodRatio(statistic, df, float(bootstrap_p(statistic, replicates)), "bootstrap", replicates)
 
 
-def _why_not_nested(small: LCDM, large: LCDM) -> str | None:
-    """Only what the declarations show: a user's own rule or structure is taken on trust."""
-    q, other = small.qmatrix, large.qmatrix
-    if not (q.items.equals(other.items) and q.attributes.equals(other.attributes)):
-        return "their Q-matrices do not list the same items and attributes in the same order"
-    if not set(pattern_names(small.patterns)) <= set(pattern_names(large.patterns)):
-        return "the first allows patterns that the second rules out"
-    if large.monotone and not small.monotone:
-        return "only the second is monotone"
-    for item, needs, more, rule, wider in zip(q.items, q.matrix, other.matrix, small.rules, large.rules, strict=True):
-        if (needs & ~more).any():
-            return f"item {str(item)!r} needs an attribute in the first that it does not need in the second"
-        if not (isinstance(rule, BuiltInRule) and isinstance(wider, BuiltInRule)) or more.sum() == 1:
-            continue
-        if isinstance(wider, DINA):
-            fits = rule.name == wider.name and (needs == more).all()
-        else:
-            full = isinstance(wider, LogLinearRule) and (wider.order or np.inf) >= needs.sum()
-            fits = (
-                full
-                or needs.sum() == 1
-                or (rule.link == wider.link and (rule.order or np.inf) <= (wider.order or np.inf))
-            )
-        if not fits:
-            return f"the rule {rule.name!r} of item {str(item)!r} is not a special case of its {wider.name!r}"
-    names = small.structure.name, large.structure.name
-    if names in {("saturated", "independent"), ("loglinear", "higher-order"), ("higher-order", "loglinear")}:
-        return f"the structure {names[0]!r} is not a special case of {names[1]!r}"
-    return None
-
-
 def likelihood_ratio_test(
     restricted: Fit, full: Fit, bootstrap: int | None = None, *, seed: int | None = 0, jobs: int | None = None
 ) -> LikelihoodRatio:
@@ -149,13 +117,13 @@ def likelihood_ratio_test(
     Raises
     ------
     DataError
-        If the models are plainly not nested.
+        If the declarations do not show that the models are nested. A rule or structure of your own is taken on trust.
     """
     null, wide = (listed_fit(fit, "likelihood_ratio_test") for fit in (restricted, full))
     weights = [np.sort(fit.problem.weights) for fit in (null, wide)]
     if not same_answers(null.data, wide.data) or not np.allclose(weights[0], weights[1]):
         raise DataError("The two fits were made on different answers or weights. Fit both to the same.")
-    reason = _why_not_nested(null.model, wide.model)
+    reason = why_not_nested(null, wide)
     df = 0 if reason else wide.n_parameters - null.n_parameters
     if df < 1:
         raise DataError(

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from probcdm.errors import DataError
-from probcdm.evaluation.fit.items import NEAR_END
 from probcdm.evaluation.latent import (
+    NEAR_END,
     answered_rows,
     class_counts,
     class_of,
