@@ -72,4 +72,4 @@ def test_an_order_that_predicts_chooses_tracing_but_rows_alone_never_do():
 @pytest.mark.parametrize(("again", "kind"), [(400, pc.LCDM), (500, pc.Tracing)])
 def test_over_a_twentieth_of_repeats_chooses_tracing(again, kind):
     q, log = one_pass(learning=False)
-    assert isinstance(pc.default_model(q, pd.concat([log, log[:again]]).drop(columns="order")), kind)
+    assert isinstance(pc.default_model(q, pd.concat([log, log[:again].assign(score=1)]).drop(columns="order")), kind)

@@ -13,6 +13,9 @@ from scipy import sparse
 
 from probcdm.errors import DataError
 
+# It ends a doubt about the order that a static model passes over.
+ONLY_CHANGE = "A model of change needs this settled."
+
 
 class Order(NamedTuple):
     """When each attempt was made. :class:`Attempts` describes the fields."""
@@ -108,6 +111,11 @@ class Attempts:
         """The error for a model that needs the order, if that is ambiguous or unreadable."""
         return self.timing.read().doubt
 
+    @property
+    def repeats_doubt(self) -> str | None:
+        """That error, if it also stops a static model from choosing among repeats."""
+        return None if self.doubt is None or self.doubt.endswith(ONLY_CHANGE) else self.doubt
+
     def take(self, entries: np.ndarray) -> Attempts:
         """The entries at these positions, or where this mask is true."""
         arrays = {name: getattr(self, name) for name in ("student", "item", "right", "position", "occasion", "mark")}
@@ -141,7 +149,7 @@ class Attempts:
         cells, marks = self.cells(shape[1]), self.marks_given
         ordered = np.lexsort((marks, cells))
         if repeats != "best" and ((np.diff(cells[ordered]) == 0) & (np.diff(marks[ordered]) != 0)).any():
-            if self.doubt:
+            if self.repeats_doubt:
                 raise DataError(self.doubt)
             ordered = np.lexsort((self.rank if repeats == "last" else -self.rank, cells))
         kept = ordered[np.diff(cells[ordered], append=-1) != 0]

@@ -14,6 +14,7 @@ from probcdm.data.readers.headers import COUNT_HEADERS, bare
 from probcdm.errors import DataError
 
 MOST_STUDENTS = 10**8  # that counts may add up to
+VARIED = "varied"  # in the attrs of the carried columns: for each other column, a student and two of their values
 
 
 def by_student(given: Any, what: str, students: pd.Index, carried: pd.DataFrame) -> pd.Series:
@@ -22,6 +23,13 @@ def by_student(given: Any, what: str, students: pd.Index, carried: pd.DataFrame)
         given = pd.Series(given).rename_axis("student")
     if isinstance(given, str):
         (at,) = matches([given], carried.columns.astype(str))
+        varied = carried.attrs.get(VARIED, {})
+        if at < 0 and (other := matches([given], pd.Index(list(varied), dtype=str))[0]) >= 0:
+            student, one, another = list(varied.values())[other]
+            raise DataError(
+                f"{what}={given!r}: student {student!r} has both {one!r} and {another!r}. Give each student one value "
+                "in all their rows, such as the first that they had."
+            )
         if at < 0:
             raise DataError(
                 f"{what}={given!r} is not a column that describes students; those are: "

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from probcdm.data.advice import either, option
-from probcdm.data.attempts import Attempts, Order, Timing
+from probcdm.data.attempts import ONLY_CHANGE, Attempts, Order, Timing
 from probcdm.data.by_student import as_counts, as_groups, as_weights, by_student
 from probcdm.data.coding import Coding, scores_of
 from probcdm.data.labels import as_text, listed, loosely, matches, suggestion
@@ -22,6 +22,7 @@ from probcdm.errors import DataError, DataWarning
 TRANSPOSE = option("rows", "attributes", "Q-matrix")
 MOST_REPEATS = 0.05  # of all answers, that a static model leaves out unasked
 REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
+LOG = "a row for each answer"
 OF_STUDENTS = "students", "carried", "weights", "groups", "notes"
 WHICH = either("repeats", ["first", "last", "best"])
 
@@ -70,6 +71,7 @@ class Responses:
     kept: str = ""  # the note on which attempt ``marks`` holds, which concerns only static models
     coding: Coding | None = None
     source: Responses | None = None
+    sparse_settled: bool = False  # whether the user has said that an absent answer is not a wrong one
 
     @classmethod
     def from_marks(cls, students: pd.Index, items: pd.Index, marks: np.ndarray, **rest: Any) -> Responses:
@@ -164,7 +166,7 @@ class Responses:
         if repeats == "error":
             raise DataError(f"The responses have {self.n_repeats} repeated answers. Remove them, or pass {WHICH}.")
         note = f"The responses have {self.n_repeats} repeated answers; kept {REPEATS[repeats]}."
-        data = replace(self, repeats=repeats, kept=note, notes=(*self.over_time().notes, note))
+        data = replace(self, repeats=repeats, kept=note, notes=(*(n for n in self.notes if n != self.kept), note))
         return data if repeats == (self.repeats or "first") else data.with_log(self.log())
 
     def at_one_time(self) -> Responses:
@@ -191,7 +193,9 @@ class Responses:
         return replace(self, repeats="first", notes=(*self.notes, *notes))
 
     def over_time(self) -> Responses:
-        """As a temporal model takes them: with no note that attempts were left out."""
+        """As a temporal model takes them: with no note that attempts were left out, and no doubt about occasions."""
+        if doubts := [note for note in self.notes if note.endswith(ONLY_CHANGE)]:
+            raise DataError(doubts[0])
         notes = tuple(note for note in self.notes if note != self.kept)
         return self if notes == self.notes else replace(self, notes=notes)
 
@@ -294,7 +298,13 @@ class Responses:
         if not self.n_answers:
             raise DataError("The responses hold no answer to any item of the Q-matrix. Check that they are 0 or 1.")
         right_only = self.marks.data.min() > 0 and (self.attempts is None or self.attempts.right.all())
+        right_only = right_only and not self.sparse_settled
         if right_only and self.n_answers < np.diff(self.marks.indptr).astype(bool).sum() * len(set(self.marks.indices)):
+            if self.reading and self.reading.layout == LOG and len(self.log()) == len(self.log().source):
+                raise DataError(
+                    "The log holds only right answers. If the wrong ones were left out, add them with the score 0. If "
+                    f"there were none, read it with {option('blank', 'missing')}."
+                )
             raise DataError(
                 'The responses hold only right answers and empty cells, and an empty cell means "not answered". If '
                 f"empty means wrong, read them with {option('blank', 'wrong')}."

@@ -63,7 +63,8 @@ def test_attempts_follow_every_change_to_the_responses(tmp_path):
     [
         ("seconds_taken", "9 3 5", [0, 1, 2], None, False),
         ("timestamp", "0 0 0", [0, 1, 2], [0, 0], False),
-        ("order", "10 9 9", [1, 2, 0], None, True),
+        ("order", "10 9 9", [2, 1, 0], None, True),
+        ("order", "9 10 9", [0, 2, 1], None, True),
         ("order_id", "1700000009 1700000000 1700000003", [1, 2, 0], None, True),
         ("timestamp", "1700000009 1700000000 1700000003", [1, 2, 0], [3, 6], True),
         ("timestamp", "1700000009000 1700000000000 1700000003000", [1, 2, 0], [3, 6], True),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,12 @@ from scipy import sparse
 
 from probcdm.data.advice import option
 from probcdm.data.attempts import Attempts, Timing
+from probcdm.data.by_student import VARIED
 from probcdm.data.labels import listed
-from probcdm.data.readers.attempts import deciding_marks, read_order, time_columns
+from probcdm.data.readers.attempts import Ordering
 from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
+from probcdm.data.readers.clocks import time_columns
+from probcdm.data.readers.copies import copies
 from probcdm.data.readers.headers import (
     CHOICE_HEADERS,
     ITEM_HEADERS,
@@ -29,7 +31,8 @@ from probcdm.data.readers.occasions import read_occasions
 from probcdm.data.readers.other_rows import students_only
 from probcdm.data.readers.scoring import KEY_ADVICE, Scoring, classes
 from probcdm.data.readers.table import Column, Table
-from probcdm.data.responses import REPEATS, WHICH, Responses
+from probcdm.data.readers.ties import hint_columns
+from probcdm.data.responses import LOG, REPEATS, WHICH, Responses
 from probcdm.errors import DataError
 
 EXTREMES = {"first": "min", "last": "max"}
@@ -151,31 +154,54 @@ def from_log(
     sitting = table.named(occasion)
     when, occasions, notes = read_occasions(table, sitting[0]) if sitting else (None, None, ())
     others = [column for column in table.columns if column.name != "" and column not in used + sitting]
-    timed = time_columns(table, others, order)
-    answers, kept = _one_answer_each(table, students, items, marks, when, repeats or "first", timed, order is not None)
-    rows = np.flatnonzero(marks != BLANK).astype(np.int32)
-    student, item = (column.codes[rows].astype(np.int32) for column in (students, items))
+    carried, timed = described(students, others), time_columns(table, others, order)
+    varied = [column for column in others if str(column.name) not in carried]
+    hints = [] if order == "rows" else hint_columns(varied, timed, order is not None, items)
+    rows, student, item, cells, ranked = _answered(students, items, marks)
+    if repeats != "error" and (ranked[1:] == ranked[:-1]).any():
+        stamps = sitting + timed + time_columns(table, varied, None) + hint_columns(varied, [], False, items)
+        given = marks[marks != BLANK] if coded is None else pd.factorize(coded[rows])[0]
+        if (copied := copies(stamps, varied, rows, student, cells, given)).any():
+            notes += (
+                f"{table.source}: left out {copied.sum():,} rows that are copies of earlier ones, from row "
+                f"{table.row_numbers[rows[copied][0]]} on. If they are practice, number them in a column 'attempt'.",
+            )
+            marks[rows[copied]] = BLANK
+            rows, student, item, cells, ranked = _answered(students, items, marks)
+    clocks = Table(table.source, timed, table.row_numbers if timed or hints else rows[:0])
     when, (source, position) = None if when is None else when[rows], table.origin()
-    clocks = Table(table.source, timed, table.row_numbers if timed else rows[:0])
-    timing = Timing(partial(read_order, clocks, order is not None, rows, student, item, when))
+    ordering = Ordering(clocks, hints, order is not None, rows, student, item, when)
+    answers, kept = _one_answer_each(table, students, items, marks, cells, ranked, repeats or "first", ordering)
+    timing = Timing(ordering.read)
     attempts = Attempts(student, item, marks[rows] == RIGHT, source, position[rows], timing, when, occasions)
     if coded is not None:
         attempts = replace(attempts, mark=coded[rows])
-        if scoring.max_score or not kept or not attempts.doubt:  # else right and wrong are settled, but not the options
+        if scoring.max_score or not kept or not attempts.repeats_doubt:  # else only right and wrong are settled
             answers = attempts.marks(answers.shape, repeats or "first")
     if scoring.key is not None:
         keyed = (marks != BLANK) & pd.notna(np.array(keys, dtype=object))[items.codes]
         right = pd.Series(marks == RIGHT, items.cells())[keyed].groupby(level=0).sum()
         notes += scoring.key_notes(table, [scores.take(scoring.has_options(items.values)[items.codes])], right)
-    carried = described(students, others)
     roles = {role: [column] for role, column in zip(ROLES, used, strict=True)}
     roles["occasion"] = sitting
     roles["carried"] = [column for column in others if str(column.name) in carried]
-    roles["order of attempts"] = [column for column in timed if column not in roles["carried"]]
-    reading = table.reading("a row for each answer", roles)
+    roles["order of attempts"] = [column for column in ordering.columns() if column not in roles["carried"]]
+    reading = table.reading(LOG, roles)
     notes += (kept,) * bool(kept and repeats)
     rest: dict[str, Any] = {"notes": notes, "reading": reading, "attempts": attempts, "repeats": repeats, "kept": kept}
+    rest["sparse_settled"] = scoring.blank == "missing"
     return Responses(students.values, items.values, answers, carried, coding=scoring.coding(items.values), **rest)
+
+
+def _answered(students: Column, items: Column, marks: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The rows that hold an answer; their students, items and cells; and the sorted pairs of cell and mark."""
+    given = marks != BLANK
+    student, item = (column.codes[given].astype(np.int32) for column in (students, items))
+    cells = student.astype(np.int64) * len(items.values) + item
+    # One sort of (cell, mark) puts the answers in place, with any repeats side by side and the best last.
+    ranked = 2 * cells + (marks[given] == RIGHT)
+    ranked.sort()
+    return np.flatnonzero(given).astype(np.int32), student, item, cells, ranked
 
 
 def _one_answer_each(
@@ -183,21 +209,20 @@ def _one_answer_each(
     students: Column,
     items: Column,
     marks: np.ndarray,
-    occasion: np.ndarray | None,
+    cells: np.ndarray,
+    ranked: np.ndarray,
     repeats: str,
-    timed: list[Column],
-    named: bool,
+    ordering: Ordering,
 ) -> tuple[sparse.csr_array, str]:
     """The marks by student and item, and a note of any repeats."""
     shape = len(students.values), len(items.values)
-    # One sort of (cell, mark) puts the answers in place, with any repeats side by side and the best last.
-    cells = np.where(marks == BLANK, -1, students.codes.astype(np.int64) * shape[1] + items.codes)
-    kept, right = np.divmod(np.sort((2 * cells + (marks == RIGHT))[cells >= 0]), 2)
+    kept, right = ranked >> 1, ranked & 1
     again = np.diff(kept, append=-1) == 0
     note = ""
     if again.any():
+        rows, occasion = ordering.rows, ordering.occasion
         if repeats == "error":
-            row = (pd.Index(cells).duplicated() & (cells >= 0)).argmax()
+            row = rows[pd.Index(cells).duplicated().argmax()]
             raise DataError(
                 f"{table.place(items, row)}: student {students.text(row)!r} has answered this item "
                 f"before. Remove the row, or pass {WHICH}."
@@ -205,15 +230,19 @@ def _one_answer_each(
         disputed = kept[again & (np.diff(right, append=0) == 1)]
         kept, right, how = kept[~again], right[~again], ""
         if repeats != "best":
+            timed = ordering.columns()
             how = f" (by {listed(column.name for column in timed)})" if timed else " (by row order)"
             how = how if occasion is None else " (by occasion)"
             if len(disputed):
-                rows = np.flatnonzero(pd.Series(cells).isin(disputed))
+                among = np.flatnonzero(pd.Series(cells).isin(disputed))
                 if occasion is not None:  # times matter only within the occasion that decides
-                    extreme = pd.Series(occasion[rows]).groupby(cells[rows]).transform(EXTREMES[repeats])
-                    rows = rows[occasion[rows] == extreme.to_numpy()]
-                    timed = timed if len(rows) > len(disputed) else []
-                decided = deciding_marks(table, timed, named, repeats == "last", rows, cells[rows], marks[rows])
+                    extreme = pd.Series(occasion[among]).groupby(cells[among]).transform(EXTREMES[repeats])
+                    among = among[occasion[among] == extreme.to_numpy()]
+                rows, cells = rows[among], cells[among]
+                if len(rows) > len(disputed):
+                    decided = ordering.deciding_marks(repeats == "last", rows, cells, marks[rows])
+                else:
+                    decided = marks[rows[np.argsort(cells)]]
                 right[np.searchsorted(kept, disputed)] = decided == RIGHT
         note = (
             f"{table.source} has {again.sum()} repeated answers; kept {REPEATS[repeats]}{how}. "
@@ -224,18 +253,31 @@ def _one_answer_each(
     return sparse.csr_array((2 * right.astype(np.int8) - 1, (kept % shape[1]).astype(kind), starts), shape), note
 
 
-def _one_each(students: np.ndarray, column: Column) -> np.ndarray | None:
-    """Each student's code in the column, if none of them has two."""
+def _last_each(students: np.ndarray, column: Column) -> np.ndarray:
     own = np.zeros(int(students.max()) + 1, dtype=column.codes.dtype)
     own[students] = column.codes
+    return own
+
+
+def _one_each(students: np.ndarray, column: Column) -> np.ndarray | None:
+    """Each student's code in the column, if none of them has two."""
+    own = _last_each(students, column)
     return own if (own[students] == column.codes).all() else None
 
 
 def described(students: Column, columns: list[Column]) -> pd.DataFrame:
     """The columns of a log that have one value for each student. Most that do not show it in their first rows."""
-    carried, head = {}, slice(50_000)
+    carried, varied = {}, {}
     for column in columns:
-        likely = _one_each(students.codes[head], column.take(head)) is not None
-        if likely and (own := _one_each(students.codes, column)) is not None:
+        for codes, cells in ((students.codes[:50_000], column.take(slice(50_000))), (students.codes, column)):
+            own = _last_each(codes, cells)
+            if (differ := own[codes] != cells.codes).any():
+                row = differ.argmax()
+                values = cells.values[[cells.codes[row], own[codes[row]]]]
+                varied[str(column.name)] = students.text(row), *sorted(map(str, values))
+                break
+        else:
             carried[str(column.name)] = column.values[own]
-    return pd.DataFrame(carried, index=students.values) if carried else pd.DataFrame()
+    frame = pd.DataFrame(carried, index=students.values) if carried else pd.DataFrame()
+    frame.attrs[VARIED] = varied
+    return frame
