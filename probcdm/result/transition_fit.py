@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from probcdm.data import Responses
+from probcdm.data.attempts import ONLY_CHANGE
 from probcdm.data.labels import listed, positions
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError
@@ -39,7 +40,8 @@ CONFOUNDED, UNMEASURED = "confounded with item difficulty", "not measured"
 class TransitionFit(Fit):
     """A fitted :class:`~probcdm.Transition`.
 
-    An occasion is named by its label, as text or number. By default it is the last at which anyone answered.
+    An occasion is named by its label, as text or number. By default it is the last that each student sat, and for
+    the population :attr:`last_occasion`.
 
     Tables of the population have the columns estimate, se, low, high and note. The 95% interval allows for uncertain
     parameters and for the sampling of students: it comes from the posterior, or for a point estimate from a bootstrap.
@@ -62,13 +64,28 @@ class TransitionFit(Fit):
             raise DataError(f"The fit has no occasion {listed(unknown)}. Name one of {listed(self.occasions, 8)}.")
         return found
 
-    def _place(self, occasion: Any, data: Responses) -> int:
+    def _each_place(self, occasion: Any, data: Responses) -> np.ndarray:
+        """(students,) by default the last that each sat; for one who sat none, the median of those."""
         if occasion is not None:
-            return int(self._places([occasion])[0])
-        return int(sittings.occasions_of(data)[0].max()) if data.n_answers else len(self.occasions) - 1
+            return self._places([occasion]).repeat(len(data))
+        last = np.full(len(data), -1)
+        np.maximum.at(last, data.log().student, sittings.occasions_of(data)[0].astype(last.dtype))
+        sat = np.sort(last[last >= 0])
+        return np.where(last < 0, sat[len(sat) // 2] if len(sat) else len(self.occasions) - 1, last)
+
+    @cached
+    def last_occasion(self) -> Any:
+        """The last occasion that at least half of the students reached, but never the first."""
+        places = np.sort(self._each_place(None, self.data))
+        return self.occasions[max(1, places[len(places) // 2])]
+
+    def _place(self, occasion: Any) -> int:
+        return int(self._places([self.last_occasion if occasion is None else occasion])[0])
 
     def responses(self, new: Any = None, extra: Sequence[Any] = ()) -> Responses:
         """The fitted answers, or new ones aligned with the Q-matrix and with the fit's occasions."""
+        if isinstance(new, Responses) and (doubts := [note for note in new.notes if note.endswith(ONLY_CHANGE)]):
+            new = replace(new, notes=tuple(note for note in new.notes if note not in doubts))  # the fit has the order
         data = super().responses(new, extra)
         occasion, labels = sittings.occasions_of(data)
         if labels.equals(self.occasions):
@@ -105,9 +122,9 @@ class TransitionFit(Fit):
         return self._ask(self.data, lambda posterior: posterior.attributes())
 
     def _attribute_table(self, data: Responses, occasion: Any, event: int) -> pd.DataFrame:
-        t = self._place(occasion, data)
+        t = self._each_place(occasion, data)
         found = self._own_attributes if data is self.data else self._ask(data, lambda own: own.attributes())
-        return self._by_attribute(found[:, t, event].clip(0, 1), data)
+        return self._by_attribute(found[np.arange(len(data)), t, event].clip(0, 1), data)
 
     def mastery(self, new: Any = None, *, occasion: Any = None, extra: Sequence[Any] = ()) -> pd.DataFrame:
         """Each student's probability of holding each attribute at an occasion, given all their answers, later ones too.
@@ -118,6 +135,7 @@ class TransitionFit(Fit):
             Other students, read with ``occasion=``, who are scored without a refit. They may have sat any of the
             fit's occasions.
         occasion : str or number, optional
+            By default the last that each student sat.
         extra : sequence, optional
             0/1 columns of ``new`` that are not items.
 
@@ -134,15 +152,15 @@ class TransitionFit(Fit):
 
     def profiles(self, new: Any = None, *, occasion: Any = None) -> pd.Series:
         """Each student's most probable pattern at an occasion: a digit for each attribute, in the Q-matrix's order."""
-        t = self._place(occasion, data := self.responses(new))
-        best = self.model.names(self._ask(data, lambda posterior: posterior.best_patterns()[:, t]))
+        t = self._each_place(occasion, data := self.responses(new))
+        best = self.model.names(self._ask(data, lambda posterior: posterior.best_patterns())[np.arange(len(data)), t])
         profiles = pd.Series(best, data.students.rename("student"), name="pattern")
         profiles.attrs["attributes"] = self.model.qmatrix.declared_attributes.tolist()
         return profiles
 
     def _chances(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         """At the occasion in the frame's column "occasion", if it has one."""
-        t = np.full(len(frame), self._place(None, data))
+        t = self._each_place(None, data)[student]
         if "occasion" in frame:
             codes, labels = pd.factorize(frame["occasion"], use_na_sentinel=False)
             t = self._places(labels)[codes]
@@ -234,9 +252,7 @@ class TransitionFit(Fit):
         last = len(self.occasions) - 1
         if start is None and end is None:
             return [*pairwise(range(last + 1)), *[(0, last)] * (last > 1)]
-        first, last = (
-            usual if own is None else self._place(own, self.data) for own, usual in ((start, 0), (end, last))
-        )
+        first, last = (usual if own is None else self._place(own) for own, usual in ((start, 0), (end, last)))
         if first >= last:
             raise DataError(f"start must come before end. The occasions are, in order, {listed(self.occasions, 8)}.")
         return [(first, last)]
@@ -316,12 +332,12 @@ class TransitionFit(Fit):
 
     def class_probabilities(self, group: Any = None, *, occasion: Any = None) -> pd.Series:
         """Each pattern's share of the population, or of one group, at an occasion."""
-        shares = self._pattern_shares(group)[:, self._place(occasion, self.data)].sum(0).cpu().numpy()
+        shares = self._pattern_shares(group)[:, self._place(occasion)].sum(0).cpu().numpy()
         return pd.Series(shares, pd.Index(self.model.names(self.model.patterns), name="pattern"), name="probability")
 
     def pattern_transitions(self, group: Any = None, *, occasion: Any = None) -> pd.DataFrame:
         """The chance of each pattern at an occasion (across), given the pattern at the one before it (down)."""
-        if not (t := self._place(occasion, self.data)):
+        if not (t := self._place(occasion)):
             raise DataError(f"No interval ends at the first occasion. Name one of {listed(self.occasions[1:], 8)}.")
         moves = start_and_moves(self.mean_tables.population[0].exp())[1][:, t - 1]
         joint, names = (
@@ -411,9 +427,9 @@ class TransitionFit(Fit):
         return notes
 
     def _details(self) -> list[str]:
-        growth = self.growth(self.occasions[0]).droplevel(["start", "end"]).rename_axis(None)
+        growth = self.growth(self.occasions[0], self.last_occasion).droplevel(["start", "end"]).rename_axis(None)
         growth["estimate"] = growth["estimate"].mask(growth["note"].isin([CONFOUNDED, UNMEASURED]))
         prevalence = self.prevalence()["estimate"].mask(lambda _: self._scales.ravel() < 0).unstack(0, sort=False)
-        first, last = (listed(self.occasions[[t]]) for t in (0, -1))
+        first, last = listed(self.occasions[:1]), listed([self.last_occasion])
         tables = {"Share mastered": prevalence.rename_axis(None), f"Growth from {first} to {last}": growth}
         return [f"{title}\n{own.to_string(float_format='{:.3f}'.format, na_rep='.')}" for title, own in tables.items()]

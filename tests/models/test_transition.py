@@ -142,6 +142,17 @@ def test_occasions_are_named_by_label_and_new_students_may_have_sat_only_some(fi
     )
 
 
+def test_each_student_is_judged_at_the_last_occasion_that_they_sat():
+    log = sittings(40)[0]
+    fit = pc.fit(pc.Transition(Q), read(log[(log["time"] < 30) | (log["student"] == 0)]), "em")
+    for table in (fit.mastery, fit.ready, fit.profiles):
+        assert table().equals(pd.concat([table(occasion=30)[:1], table(occasion=20)[1:]]))
+    pairs = pd.DataFrame({"student": [1, 0], "item": "i0"})
+    assert fit.predict(pairs).equals(fit.predict(pairs.assign(occasion=[20, 30])))
+    assert fit.class_probabilities().equals(fit.class_probabilities(occasion=20))
+    assert "Growth from '10' to '20'" in fit.summary()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -151,7 +162,7 @@ def test_occasions_are_named_by_label_and_new_students_may_have_sat_only_some(fi
         (lambda fit, log: fit.transitions(group="z"), "no group 'z'"),
         (lambda fit, log: pc.fit(fit.model, log), "occasion="),
         (lambda fit, log: pc.fit(fit.model, read(log[log["time"] == 10])), "two or more"),
-        (lambda fit, log: pc.fit(fit.model, read(pd.concat([log, log]))), "on the same occasion"),
+        (lambda fit, log: pc.fit(fit.model, read(pd.concat([log, log.assign(score=0)]))), "on the same occasion"),
         (lambda fit, log: pc.Transition(np.eye(9, dtype=int)), "more than 256 mastery patterns"),
         (lambda fit, log: pc.simulate(pc.Transition(np.eye(8, dtype=int)), 5, occasions=10), "over the limit"),
         (lambda fit, log: pc.simulate(pc.LCDM(Q), occasions=2), "Only a Transition"),
