@@ -213,7 +213,7 @@ class Review:
         """From the first occasion to the last, by attribute."""
         if not isinstance(self.fit, TransitionFit):
             return None
-        return self.fit.growth(self.fit.occasions[0]).droplevel(["start", "end"])
+        return self.fit.growth(self.fit.occasions[0], self.fit.last_occasion).droplevel(["start", "end"])
 
     def _linked(self) -> Check | None:
         question = "Can the first and the last occasion be compared?"

@@ -50,7 +50,7 @@ def test_results_agree_with_each_other(fit, timed):
     path, last = fit.trajectory(), log.groupby("student").tail(1)
     np.testing.assert_allclose(path.xs(30, level="answer"), fit.mastery())
     np.testing.assert_allclose(path.xs(7, level="answer"), fit.mastery(log.groupby("student").head(7)))
-    following = last.assign(item=np.arange(150) % len(Q)).iloc[::-1]
+    following = last.assign(item=np.arange(150) % len(Q), score=1 - last["score"]).iloc[::-1]
     expected = fit.forecast(pd.concat([log, following], ignore_index=True)).iloc[len(log) :]
     np.testing.assert_allclose(fit.predict(following[["student", "item"]]), expected)
     assert fit.timed == timed and fit.log_likelihood == pytest.approx(

@@ -135,7 +135,7 @@ def read_responses(
         data = from_wide(table, labels, scoring, key, extra, summary_rows)
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    return data.with_design(weights, groups, counts)
+    return replace(data, sparse_settled=blank == "missing").with_design(weights, groups, counts)
 
 
 def _require_same_order(frame: pd.DataFrame, by_student: dict[str, Any]) -> None:

@@ -189,7 +189,6 @@ def from_log(
     reading = table.reading(LOG, roles)
     notes += (kept,) * bool(kept and repeats)
     rest: dict[str, Any] = {"notes": notes, "reading": reading, "attempts": attempts, "repeats": repeats, "kept": kept}
-    rest["sparse_settled"] = scoring.blank == "missing"
     return Responses(students.values, items.values, answers, carried, coding=scoring.coding(items.values), **rest)
 
 
