@@ -2,9 +2,10 @@
 
 The simulator is plain NumPy. Marks come from a rounded normal or a beta-binomial, and never from a model of steps.
 
-    python inference/honesty_marks.py
+    python inference/honesty_marks.py [marks] [options] [levels]
 """
 
+import sys
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ class Shape:
     most: float = 3  # marks
     unit: float = 1.0  # between two scores
     lumpy: bool = False  # marks pile up at none and at all
+    untaught: int = 0  # attributes that nobody has
     lure: float = 0.6  # how often a student takes the option that their attributes lead to
 
     def __str__(self):
@@ -42,7 +44,7 @@ def named(needs):
 def marks(shape, random):
     """A Q-matrix, answers and true states; and the Q-matrix and the answers when cut at half marks."""
     states, needs = traits(shape.students, 4, random) > 0, np.tile(np.eye(4, dtype=int), (3, 1))
-    needs[np.arange(8, 12), [1, 2, 3, 0]] = 1
+    needs[np.arange(8, 12), [1, 2, 3, 0]], states[:, : shape.untaught] = 1, False
     low, high = random.uniform(0.15, 0.4, 12), random.uniform(0.65, 0.9, 12)
     mean, top = low + (high - low) * (states @ needs.T / needs.sum(axis=1)) ** 2, round(shape.most / shape.unit)
     if shape.lumpy:
@@ -121,7 +123,8 @@ def study(shapes, students=2000):
 GRID = [Shape(kind, n) for kind in ("marks", "options", "levels") for n in (30, 200, 2000)]
 GRID += [Shape("marks", n, 12, lumpy=lumpy) for n in (30, 500) for lumpy in (False, True)]
 GRID += [Shape("marks", 100, 2, 0.5), Shape("marks", 100, 100), Shape("options", 100, lure=0)]
+GRID += [Shape("marks", 100, 10, untaught=n) for n in (1, 4)]
 
 if __name__ == "__main__":
-    for shape in GRID:
-        print(study([shape]).round(3).to_string(header=shape is GRID[0]), flush=True)
+    for shape in (own for own in GRID if own.kind in sys.argv[1:] or not sys.argv[1:]):
+        print(shape, study([shape]).iloc[0].round(3).to_dict(), flush=True)

@@ -22,11 +22,14 @@ def _given(args: Namespace, *names: str, prefix: str = "") -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, prefix + name, None)) is not None}
 
 
+def reading_options(args: Namespace) -> dict[str, Any]:
+    roles = ("student", "item", "score", "order", "occasion", "weights", "groups", "counts")
+    return _given(args, *roles, "missing", "blank", "key", "max_score", "summary_rows", "repeats", *FILE_OPTIONS)
+
+
 def responses(args: Namespace, q: QMatrix | None) -> Responses:
     """With any marks and keys that the Q-matrix gives, unless options say otherwise."""
-    roles = ("student", "item", "score", "order", "occasion", "weights", "groups", "counts")
-    options = _given(args, *roles, "missing", "blank", "key", "max_score", "summary_rows", "repeats", *FILE_OPTIONS)
-    return pc.read_responses(args.responses, **({} if q is None else q.reading_options()) | options)
+    return pc.read_responses(args.responses, **({} if q is None else q.reading_options()) | reading_options(args))
 
 
 def _qmatrix(args: Namespace, answers: Responses | None) -> QMatrix:

@@ -9,6 +9,7 @@ import probcdm as pc
 from probcdm.cli import inputs, results, shown
 from probcdm.cli.folder import Folder
 from probcdm.data.labels import counted
+from probcdm.data.new_answers import read_like
 
 FILES = ["mastery.csv", "students.csv", "report.html", "summary.json"]
 
@@ -16,7 +17,7 @@ FILES = ["mastery.csv", "students.csv", "report.html", "summary.json"]
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
     folder = Folder(args, FILES)
     fit = pc.load(args.fit / "fit.nc" if args.fit.is_dir() else args.fit, args.device)
-    answers = inputs.responses(args, fit.model.qmatrix)
+    answers = read_like(fit.data, fit.model.qmatrix, args.responses, **inputs.reading_options(args))
     data = fit.responses(answers)
     folder.add(results.further(fit.model, None), results.FURTHER_SCORED)
     order, told = shown.profile_order(fit)

@@ -277,7 +277,9 @@ def _read(
     plain = [flags.get(column, column) if levels is not None else column for column in others]
     attributes = named or long_q.attribute_columns(table, labels, plain)
     if labels and attributes:
-        level = level if levels is not None else None
+        if level is not None and levels is None:
+            q_parts.require_no_levels(table, level)
+            level = None
         q = QMatrix(*long_q.read(table, labels, attributes, [c for c in others if c is not level], separator))
         return q, rows, q_parts.long_levels(table, labels, attributes, level, q.attributes) if level else 1 * q.matrix
     if attributes:

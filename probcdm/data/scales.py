@@ -32,21 +32,29 @@ class Scale(NamedTuple):
 BINARY = Scale()
 
 
-def _banded(counts: pd.Series, limit: int) -> np.ndarray:
-    """The cuts that are left of these scores once the rarest neighbours have been joined."""
-    cuts, sizes = list(counts.index), list(counts)
-    while len(cuts) > limit:
-        n = int(np.argmin(np.add(sizes[:-1], sizes[1:])))
-        sizes[n : n + 2], cuts[n : n + 2] = [sizes[n] + sizes[n + 1]], [cuts[n]]
-    return np.array(cuts[1:])
+def _banded(scores: np.ndarray, most: float, wanted: int, limit: int) -> np.ndarray:
+    """Cuts that are evenly spread over the scale, so that a band means the same in any class.
+
+    They are as close as leaves the ``wanted`` number of bands with some of these scores in them.
+    """
+    for n in range(limit, 1, -1):
+        cuts = most * np.arange(1, n) / n
+        cuts = np.unique(np.ceil(cuts) if (scores % 1 == 0).all() else cuts.round(2))
+        used = np.unique(np.searchsorted(cuts, scores, "right"))
+        if len(used) <= wanted:
+            break
+    return cuts[np.union1d(used[used > 0] - 1, used[-1:][used[-1:] < len(cuts)])]
 
 
 def _of_marks(counts: pd.Series, most: float, part: Part | None, limit: int) -> Scale:
     """From how often each score was given. With no answers, every whole mark is one."""
-    counts = counts if len(counts) else pd.Series(0, np.arange(most))
-    counts = counts.add(pd.Series(0, [0.0, most]), fill_value=0)
-    limit = min(limit, max(FEWEST, int(np.sqrt(counts.sum()) / 3)) if counts.any() else limit)
-    cuts = _banded(counts + 1e-6, limit) if part is None else np.array(part.labels, dtype=float)
+    wanted = min(limit, max(FEWEST, int(np.sqrt(counts.sum()) / 3))) if len(counts) else limit
+    counts = counts if len(counts) else pd.Series(0, np.append(np.arange(most), most))
+    given = counts.index.to_numpy(dtype=float)
+    if part is not None:
+        cuts = np.array(part.labels, dtype=float)
+    else:
+        cuts = _banded(given, most, wanted, limit) if len(given) > wanted else np.union1d(given[given > 0], most)
     band, least = np.searchsorted(cuts, counts.index, "right"), np.append(0, cuts)
     above = np.bincount(band, counts * (counts.index - least[band]), len(least))
     scores = least + above / np.bincount(band, counts, len(least)).clip(1)
@@ -75,8 +83,14 @@ def _with_options(options: list[str]) -> Scale:
 
 
 def require_within(data: Responses, most: np.ndarray) -> None:
-    """Refuse a score above its item's full marks."""
-    log = data.log()
+    """Refuse a score above its item's full marks, or one that was read as out of fewer."""
+    log, coding = data.log(), data.coding or Coding()
+    if not coding.guessed and (fewer := ((read := coding.full_marks(data.items)) > 1) & (read < most)).any():
+        j = fewer.argmax()
+        raise DataError(
+            f"Item {str(data.items[j])!r} is worth {most[j]:g}, but its scores were read as out of {read[j]:g}. Put "
+            "them on the same scale, or correct max_score= (--max-score)."
+        )
     if (over := log.marks_given > most[log.item]).any():
         n = over.argmax()
         raise DataError(
@@ -98,9 +112,11 @@ def scales_of(q: QMatrix, data: Responses | None, limit: int = MOST) -> list[Sca
     for j, own in q.parts.items():
         most[j] = most[j] if own.options else max(float(own.labels[-1]), most[j])
     most = most if q.most is None else np.where(np.isnan(q.most), most, q.most)
+    most = np.where([bool(key) for key in keys], 1, most)
+    _require_named_steps(q, most)
     if data is not None:
         require_within(data, most)
-        _require_marks(q, given, most)
+        require_marks(data, most)
     scales = []
     for j, item in enumerate(q.items):
         part, counts = q.parts.get(j), given.get(j, pd.Series(dtype=float))
@@ -114,12 +130,23 @@ def scales_of(q: QMatrix, data: Responses | None, limit: int = MOST) -> list[Sca
     return scales
 
 
-def _require_marks(q: QMatrix, given: dict[int, pd.Series], most: np.ndarray) -> None:
+def _require_named_steps(q: QMatrix, most: np.ndarray) -> None:
+    """Asks if steps that are merely counted stop short of their item's full marks."""
+    for j, part in q.parts.items():
+        if not part.options and float(part.labels[-1]) == len(part.labels) < most[j]:
+            raise DataError(
+                f"Item {str(q.items[j])!r} is worth {most[j]:g}, but its last step is called {part.labels[-1]}. Name "
+                "each step by the score that passes it, such as 2 and 3 for a rubric from 1 to 3; or add the rest."
+            )
+
+
+def require_marks(data: Responses, most: np.ndarray) -> None:
     """Asks if the items that are worth several marks were all scored right or wrong."""
-    several = [j for j in given if most[j] > 1]
-    if sum(given[j].sum() for j in several) >= 20 and max(given[j].index.max() for j in several) == 1:
+    log = data.log()
+    several, marks = np.unique(log.item[most[log.item] > 1]), log.marks_given[most[log.item] > 1]
+    if len(marks) >= 20 and marks.max() == 1:
         raise DataError(
-            f"Item {listed(q.items[several])} is worth over one mark, but no score is above 1. If 1 means right, leave "
-            f"out max_score=, and any column of marks with {option('extra', ['marks'], 'Q-matrix')}. Otherwise give "
-            "the marks that students got."
+            f"Item {listed(data.items[several])} is worth over one mark, but no score is above 1. Give the marks that "
+            "students got. Or if 1 means right, fit without max_score=, and leave out any column of marks with "
+            f"{option('extra', ['marks'], 'Q-matrix')}."
         )

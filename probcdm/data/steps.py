@@ -87,6 +87,29 @@ class Steps(QMatrix):
         """(J, cuts), and infinity beyond an item's last."""
         return _padded([scale.cuts for scale in self.scales], np.inf)
 
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        """As ``cuts``; but a score between two that stand alone, and that no step names, goes to the nearer."""
+        least = np.pad(self.cuts[:, :-1], ((0, 0), (1, 0)))
+        alone = (self.scores[:, : least.shape[1]] == least) & (self.scores[:, 1 : least.shape[1] + 1] == self.cuts)
+        alone[list(self.declared.parts)] = False
+        return np.where(alone, (least + self.cuts) / 2 + 1e-9, self.cuts)
+
+    @cached_property
+    def gains(self) -> np.ndarray:
+        """(rows,) the share of its item's full marks that a right answer to each adds."""
+        gains = np.where(self.onward[:, None], np.diff(self.scores), np.eye(1, self.scores.shape[1] - 1))
+        return (gains / self.full_marks[:, None])[self.owner, np.arange(len(self.items)) - self.first[self.owner]]
+
+    @cached_property
+    def bars(self) -> np.ndarray:
+        """(rows,) the share of full marks that each asks for; NaN unless its item has several that need the same."""
+        step = np.arange(len(self.items)) - self.first[self.owner]
+        unlike = np.bincount(self.owner, (self.matrix != self.matrix[self.first[self.owner]]).any(axis=1))
+        between = (self.scores[self.owner, step] + self.scores[self.owner, step + 1]) / 2
+        graded = self.onward & (unlike == 0) & (self.sizes > 1)
+        return np.where(graded[self.owner], between / self.full_marks[self.owner], np.nan)
+
     @property
     def full_marks(self) -> np.ndarray:
         return np.array([scale.most for scale in self.scales])
@@ -133,7 +156,7 @@ class Steps(QMatrix):
     def category_of(self, marks: np.ndarray, item: np.ndarray, coding: Coding) -> tuple[np.ndarray, np.ndarray]:
         """Each answer's category, and the steps that it takes. One whose wrong option is unknown takes the first."""
         category = np.zeros(len(item), dtype=np.int64)
-        for cut in self.cuts.T:
+        for cut in self.thresholds.T:
             category += marks >= cut[item]
         taken = np.minimum(category + 1, self.sizes[item])
         if (chosen := ~self.onward[item]).any():
@@ -192,7 +215,7 @@ class Steps(QMatrix):
 def in_steps(q: QMatrix, scales: list[Scale]) -> QMatrix:
     """A Q-matrix by item, as a model works on it: itself, if every item is right or wrong."""
     if all(scale == BINARY for scale in scales) and not q.parts:
-        return q
+        return q if q.most is None else replace(q, most=None)
     labels, needs = [], []
     for j, (item, scale) in enumerate(zip(q.items, scales, strict=True)):
         names, part = _step_names(scale), q.parts.get(j)

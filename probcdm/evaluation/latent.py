@@ -69,13 +69,7 @@ def first_rows(fit: LCDMFit) -> np.ndarray:
 def row_credit(fit: LCDMFit) -> Tensor:
     """(rows,) the share of its item's full marks that a right answer to each adds."""
     q = fit.model.qmatrix
-    if not isinstance(q, Steps):
-        return fit.success.new_ones(len(q.items))
-    gains = [
-        np.eye(1, n)[0] if own.options else np.diff(own.scores) / own.most
-        for own, n in zip(q.scales, q.sizes, strict=True)
-    ]
-    return fit.success.new_tensor(np.concatenate(gains))
+    return fit.success.new_tensor(q.gains if isinstance(q, Steps) else np.ones(len(q.items)))
 
 
 def category_table(fit: LCDMFit, success: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,9 +13,10 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from probcdm.data import Responses, read_responses
+from probcdm.data import Responses
 from probcdm.data.coding import scores_of
 from probcdm.data.labels import listed, matches, positions, suggestion
+from probcdm.data.new_answers import read_like
 from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
 from probcdm.data.steps import Steps
@@ -184,7 +185,7 @@ class Fit:
                 raise DataError("This fit has no students. Pass answers, as in mastery(new), or fit(model, answers).")
             return self.data
         q = self.model.qmatrix
-        data = read_responses(new, extra=extra, **({} if isinstance(new, Responses) else q.reading_options()))
+        data = read_like(self.data, q, new, extra=extra)
         carried = [name for name in self.data.carried if name in data.items]
         return self.model.admit(data.aligned(q.by_item.items, carried))
 

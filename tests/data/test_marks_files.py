@@ -43,9 +43,12 @@ def test_declared_marks_are_kept(text, max_score, saved):
         (MARKS, {"max_score": 2}, "'3' is not a score"),
         (MARKS.replace("3,,", "99,,"), {"max_score": "observed"}, "may be a code"),
         (MARKS.replace("1.5", "-1"), {"max_score": 3}, "missing="),
+        (MARKS.replace("1.5", "3/4").replace("3,,", "6/8,,"), {"max_score": "observed"}, "out of 4"),
+        ("student,item,score,out of\nA,Q1,3,4\nB,Q1,6,8\n", {"max_score": "observed"}, "out of 4"),
+        (MARKS.replace("1.5", "1"), {"key": {"Q1": 1, "Q2": 1, "Q3": 1}}, "leave them out of the key"),
     ],
 )
-def test_a_score_that_may_be_a_code_asks(text, options, cause, saved):
+def test_a_score_in_doubt_asks(text, options, cause, saved):
     with pytest.raises(pc.DataError, match=cause):
         pc.fit(pc.LCDM(pd.DataFrame({"a": 1}, ["Q1", "Q2", "Q3"])), pc.read_responses(saved(text), **options), "em")
 
@@ -73,9 +76,9 @@ def test_marks_that_nobody_earns_ask():
 
 def test_levels_are_declared_and_read_alike_in_either_layout(saved):
     wide, long = "item,a,b\nQ1,2,0\nQ2,1,1\nQ3,0,1\n", "item,skill,level\nQ1,a,2\nQ2,a,1\nQ2,b,1\nQ3,b,1\n"
-    with pytest.raises(pc.DataError, match="levels='observed'"):
-        pc.read_qmatrix(saved(wide))
     for text in (wide, long):
+        with pytest.raises(pc.DataError, match="levels='observed'"):
+            pc.read_qmatrix(saved(text))
         q = pc.read_qmatrix(saved(text), levels="observed")
         assert list(q.attributes) == ["a level 1", "a level 2", "b"]
         assert q.to_frame().to_numpy().tolist() == [[2, 0], [1, 1], [0, 1]]
@@ -99,3 +102,9 @@ def test_a_first_column_of_marks_or_levels_does_not_name_the_items(saved):
     assert pc.read_qmatrix(pd.DataFrame({"marks": [1, 2, 3], "a": 1})).most.tolist() == [1, 2, 3]
     q = pc.read_qmatrix(saved("a,b\n2,0\n0,1\n2,1\n"), levels="observed")
     assert q.items.tolist() == [1, 2, 3] and q.to_frame().to_numpy().tolist() == [[2, 0], [0, 1], [2, 1]]
+
+
+def test_steps_that_are_counted_and_stop_short_of_full_marks_ask():
+    q = pd.DataFrame({"item": "Q1", "step": [1, 2], "a": [1, 0], "b": [0, 1]})
+    with pytest.raises(pc.DataError, match="by the score that passes it"):
+        pc.fit(pc.LCDM(q), pc.read_responses(pd.DataFrame({"Q1": [1, 2, 3, 3]}).rename_axis("student"), max_score=3))

@@ -12,7 +12,7 @@ from oracles import bits, log_likelihood
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 import probcdm as pc
 from probcdm import evaluation as ev
@@ -214,3 +214,46 @@ def test_fit_statistics_find_an_item_with_the_wrong_attribute():
     good, bad = (pc.fit(pc.LCDM(own), answers, "em") for own in (q, wrong))
     assert ev.model_fit(good).p_value > 0.01 > 1e-6 > ev.model_fit(bad).p_value
     assert ev.item_fit(bad)["p_holm"]["i0"] < 0.05 < ev.item_fit(good)["p_holm"][q.index].min()
+
+
+@pytest.mark.parametrize(("students", "most", "has"), [(200, 10, [0.5, 0.5, 0]), (25, 100, 0), (25, 20, 1)])
+def test_marks_are_judged_against_full_marks_and_not_the_class(students, most, has):
+    random, q = np.random.default_rng(1), np.tile(np.eye(3, dtype=int), (4, 1))
+    states = random.random((students, 3)) < has
+    scores = random.binomial(most, expit(np.where(states @ q.T, 1.4, -1.4) + random.normal(0, 0.5, (students, 12))))
+    fit = pc.fit(pc.LCDM(q), pc.read_responses(scores, max_score=most))
+    np.testing.assert_allclose(fit.mastery().mean(), states.mean(axis=0), atol=0.1)
+
+
+def test_a_score_that_nobody_fitted_had_goes_to_the_nearest():
+    fit = pc.fit(pc.LCDM(Q.assign(marks=5)), 5 * CUT[1], "em")
+    found = fit.mastery(pd.DataFrame([[score] * 12 for score in (0, 0.5, 4.5, 5)], columns=Q.index)).to_numpy()
+    np.testing.assert_allclose(found[[1, 2]], found[[0, 3]])
+    assert found[0].max() < 0.1 and found[3].min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("new", "cause"),
+    [
+        (lambda: CUT[1], "no score is above 1"),
+        (lambda: pc.read_responses(CUT[1]), "no score is above 1"),
+        (lambda: pc.read_responses(2 * CUT[1], max_score=2), "read as out of 2"),
+        (lambda: CUT[1].map("{}/2".format), "out of 2, but the item is worth 3"),
+    ],
+)
+def test_new_scores_on_another_scale_are_refused(new, cause):
+    with pytest.raises(pc.DataError, match=cause):
+        pc.fit(pc.LCDM(Q), SCORES, "em").mastery(new())
+
+
+@pytest.mark.parametrize("words", [("true", "false"), ("A", "B")])
+def test_new_students_are_marked_by_the_fitted_key(words, tmp_path):
+    (q, right), key = CUT, dict(zip(Q.index, itertools.cycle(words)))
+    choices = pd.DataFrame({item: np.where(right[item] == (key[item] == words[0]), *words) for item in key})
+    fit = pc.fit(pc.LCDM(q.assign(marks=2)), pc.read_responses(choices, key=key), "em")
+    for new in [choices, *[right] * (words[0] == "A")]:
+        np.testing.assert_allclose(fit.mastery(new), fit.mastery())
+    assert (pc.reporting.student_table(fit)["right"] == right.sum(axis=1)).all()
+    fit.save(tmp_path / "fit.nc"), choices.rename_axis("student").to_csv(tmp_path / "new.csv")
+    main(["score", *(str(tmp_path / name) for name in ("fit.nc", "new.csv")), "--out", str(tmp_path), "--no-report"])
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "mastery.csv", index_col=0), fit.mastery(), atol=1e-3)

@@ -27,8 +27,10 @@ from probcdm.data.readers.headers import (
     STUDENT_HEADERS,
     bare,
 )
+from probcdm.data.readers.marks import OUT_OF_HEADERS, require_one_scale
 from probcdm.data.readers.occasions import read_occasions
 from probcdm.data.readers.other_rows import students_only
+from probcdm.data.readers.q_parts import numbers
 from probcdm.data.readers.scoring import KEY_ADVICE, Scoring, classes
 from probcdm.data.readers.table import Column, Table
 from probcdm.data.readers.ties import hint_columns
@@ -151,6 +153,8 @@ def from_log(
     if (marks == OTHER).any():
         raise DataError(scoring.bad_score(table, scores, marks))
     scoring.require_blanks_settled(table, [scores], marks)
+    for column in table.headed_by(OUT_OF_HEADERS) if scoring.max_score else ():
+        require_one_scale(table, column, numbers(column), items.codes)
     sitting = table.named(occasion)
     when, occasions, notes = read_occasions(table, sitting[0]) if sitting else (None, None, ())
     others = [column for column in table.columns if column.name != "" and column not in used + sitting]

@@ -16,6 +16,7 @@ from probcdm.data.readers.table import Column, Table
 from probcdm.errors import DataError
 
 MARKS_ADVICE = f"If it is partial credit, pass {option('max_score', 'observed')}, or each item's full marks."
+OUT_OF_HEADERS = ["maxscore", "maxmarks", "maxmark", "maxpoints", "maximumscore", "outof", "pointspossible"]
 HIGHEST = 100  # that an observed score may be
 CODES = [7, 8, 9, 77, 88, 96, 97, 98, 99]  # that surveys use for "not answered"
 DIGITS = 6  # beyond these, two scores are one
@@ -32,6 +33,19 @@ def _fraction(text: str) -> tuple[float, float]:
     got, _, most = re.sub(r"\s*%$", "/100", text).partition("/")
     score, full = (x if isinstance(x, float) else np.nan for x in (value(got), value(most)))
     return (score, full) if not most or full > 0 else (np.nan, np.nan)
+
+
+def require_one_scale(table: Table, column: Column, full: np.ndarray, items: np.ndarray, most: Any = None) -> None:
+    """Refuse a row whose ``full`` marks are not its item's ``most``, or else those of its other rows."""
+    if np.isnan(full).all():
+        return
+    most = pd.Series(full).groupby(items).transform("max").to_numpy() if most is None else most
+    if (differ := abs(full - most) > 0).any():
+        row = differ.argmax()
+        raise DataError(
+            f"{table.place(column, row)}: this score is out of {full[row]:g}, but the item is worth {most[row]:g}. Put "
+            "an item's scores on one scale, or give each version of it a name of its own."
+        )
 
 
 class MaxScore:
@@ -62,6 +76,7 @@ class MaxScore:
         score, full = np.array([_fraction(str(cell)) for cell in column.values]).round(DIGITS)[column.codes].T
         limits, limit = self.limits(names), self.limits(names)[items]
         given = (plain != BLANK) & ~column.empty & (items >= 0) & ~np.isnan(limit)
+        require_one_scale(table, column, np.where(given, full, np.nan), items, None if self.observed else limit)
         valid = given & (score >= 0) & (score <= np.fmin(limit, full))
         if self.observed and not self.codes_settled:
             self._require_no_codes(table, column, np.where(valid & np.isnan(full), score, np.nan), items)

@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from probcdm.data.advice import option
 from probcdm.data.labels import matches
+from probcdm.data.levels import MOST
 from probcdm.data.readers import links
 from probcdm.data.readers.cells import BLANK, OTHER, value
 from probcdm.data.readers.headers import ITEM_HEADERS, bare
+from probcdm.data.readers.marks import OUT_OF_HEADERS
 from probcdm.data.readers.table import Column, Table
 from probcdm.errors import DataError
 
-MARKS_HEADERS = ["marks", "mark", "maxmarks", "maxmark", "maxscore", "maxpoints", "maximumscore", "points", "outof"]
+MARKS_HEADERS = ["marks", "mark", "points", *OUT_OF_HEADERS]
 STEP_HEADERS, OPTION_HEADERS, LEVEL_HEADERS = ["step", "cat"], ["option", "choice", "alternative"], ["level"]
 
 
@@ -119,3 +122,13 @@ def long_levels(table: Table, items: Column, names: list[Column], level: Column,
     needs = np.zeros((len(items.values), len(attributes)), dtype=int)
     np.maximum.at(needs, (items.codes, at), found.astype(int))
     return needs
+
+
+def require_no_levels(table: Table, column: Column) -> None:
+    """Asks about a long table's column that could hold the levels which items need."""
+    found = numbers(column)[~column.empty]
+    if np.isin(found, range(1, MOST + 1)).all() and 1 in found and found.max() > 1:
+        raise DataError(
+            f"{table.source}: if {str(column.name)!r} is the level of the attribute that an item needs, pass "
+            f"{option('levels', 'observed')}. If it is something else, pass {links.leaving_out(table, [column])}."
+        )

@@ -139,6 +139,13 @@ class Scoring:
         keys = set(self.key.map(value))
         strays = {str(cell) for c in columns for cell in c.values if value(str(cell)) not in keys | OPTIONS}
         strays = {cell for cell in strays if value(cell) not in self._skipped()}
+        zero = 0.0 in map(value, strays) and not self.codes_settled
+        if zero and 2.0 in {value(str(cell)) for column in columns for cell in column.values}:
+            raise DataError(
+                f"{table.source} has the choice '0' beside others such as 2. If those items hold marks, leave them out "
+                'of the key, and pass max_score= (--max-score). If 0 means "not answered", pass '
+                f"{option('missing', ['0'])}; only if it is a wrong option, {option('missing', [])}."
+            )
         if strays:
             if not self.codes_settled:
                 raise DataError(

@@ -25,7 +25,7 @@ from probcdm.marginal.protocols import Marginaliser, Roster
 from probcdm.models.base import Model, resolve
 from probcdm.models.lcdm.items.anchors import FixedPart, anchored_success, tabled_success
 from probcdm.models.lcdm.items.choices import Distractor, nearest_option
-from probcdm.models.lcdm.items.groups import MAX_GROUPS, Groups, Lattice
+from probcdm.models.lcdm.items.groups import MAX_GROUPS, Grades, Groups, Lattice
 from probcdm.models.lcdm.items.part import ItemPart
 from probcdm.models.lcdm.items.rules import RULES, LogLinearRule, Rule
 from probcdm.models.lcdm.structures.base import PatternSpace, PopulationPart, Structure
@@ -137,21 +137,17 @@ class Design(Model):
         codes = q.coded(row) if isinstance(q, Steps) else None
         return None if codes is None else (codes | codes @ self.ancestors)[:, q.matrix[row]]
 
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        """(rows,) how many steps of each one's item have its attributes, where they are marks."""
-        q = self.qmatrix
-        if not isinstance(q, Steps):
-            return np.ones(len(q.items))
-        alike = pd.Series(0, q.owner).groupby([q.owner, distinct_rows(q.matrix)[1]]).transform("size").to_numpy()
-        return np.where(q.onward[q.owner], alike, 1)
-
     def _groups(self, rows: list[int], device: torch.device) -> Groups:
         q, groups = self.qmatrix, Groups(self.qmatrix.matrix[rows], [self.lattices[j] for j in rows], device)
         if isinstance(q, Steps):
-            item, groups.length = q.owner[rows], self.lengths[rows]
-            last = q.sizes[item] - 1
-            groups.place = (2 * (rows - q.first[item]) - last) / last.clip(1) * (groups.length > 1)
+            item, bar = q.owner[rows], groups.tensor(q.bars[rows])
+            if (graded := ~bar.isnan()).any():
+                fresh = ~graded | (groups.tensor(np.diff(item, prepend=-1)) != 0)
+                first = (fresh * torch.arange(len(rows), device=device)).cummax(0).values
+                floor, gain = groups.tensor((q.scores[:, 0] / q.full_marks)[item]), groups.tensor(q.gains[rows])
+                groups.grades = Grades(
+                    graded, first, bar.nan_to_num(0.5).logit(), floor * graded, gain.where(graded, 1)
+                )
             groups.choices = [(self._codes(r), r - q.first[j], q.sizes[j] + 1) for r, j in zip(rows, item, strict=True)]
         return groups
 

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probcdm.data.steps import Steps
 from probcdm.marginal.protocols import Marginaliser, Roster, Tables
 from probcdm.models.lcdm.items import ease
 from probcdm.models.lcdm.problem import BoundDesign
@@ -44,7 +43,7 @@ def learn(problem: BoundDesign) -> Values:
         population = structure.log_table(values)
         return Tables(problem.log_answers(values), population if pilot.roster.n_cohorts > 1 else population[:, None])
 
-    eases = _eases(problem)
+    eases = ease.plausible(problem.marginaliser.roster, problem.model.qmatrix)
     learnt: Values = {}
     before: Tensor | float = 0.0
     last = False
@@ -68,12 +67,6 @@ def learn(problem: BoundDesign) -> Values:
     elif borrows:
         learnt["borrowed"] = _borrowed(problem.marginaliser, tables(values))
     return learnt
-
-
-def _eases(problem: BoundDesign) -> tuple[float, float]:
-    model, q = problem.model, problem.model.qmatrix
-    usable = ~q.distractors if isinstance(q, Steps) else np.ones(len(q.items), dtype=bool)
-    return ease.plausible(problem.marginaliser.roster, q.matrix, usable, model.lengths)
 
 
 def _together(roster: Roster) -> Roster:

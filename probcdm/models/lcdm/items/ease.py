@@ -12,6 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, log_expit, softmax
 
+from probcdm.data import QMatrix
+from probcdm.data.steps import Steps
 from probcdm.marginal.patterns import distinct_rows
 from probcdm.marginal.protocols import Roster
 
@@ -19,7 +21,7 @@ EASES = np.linspace(-4, 4, 33)  # the midpoint of the log-odds of masters and of
 GAPS, GAP = np.linspace(1, 5, 6), (2.8, 0.9)  # between those two; its prior mean and standard deviation
 LEVELS, LEVEL_SCALE = np.linspace(-6, 6, 9), 2.5  # the log-odds of mastery, of the class and of each attribute
 STUDENTS, KINDS = 100, 12  # that it counts for at most, as it is only a rough model; and the Q rows that it reads
-TAIL = 0.15
+TAIL, TRIALS = 0.15, 3
 MEANT, SLACK = (0.5, 0.2), 0.2  # the highest log-odds of those without an attribute, and the lowest of its masters
 
 
@@ -28,16 +30,26 @@ def meaningful(low: Any, high: Any) -> Any:
     return -((low - MEANT[0]).clip(min=0) ** 2 + (high - MEANT[1]).clip(max=0) ** 2) / (2 * SLACK**2)
 
 
-def plausible(roster: Roster, needs: np.ndarray, usable: np.ndarray, length: np.ndarray) -> tuple[float, float]:
-    """The range of the ease. By row: what it ``needs``, whether it is ``usable``, and its item's number of steps."""
-    width = needs.sum(axis=1)
-    rows = np.flatnonzero(usable & (width == width[usable].min()))
-    marks = roster.marks[:: max(1, len(roster) // (20 * STUDENTS))][:, rows]
-    kind, answers = distinct_rows(needs[rows])[1], np.bincount(marks.indices, minlength=len(rows))
-    share = (np.bincount(marks.indices, marks.data > 0, len(rows)) + 0.5) / (answers + 1)
+def _trials(marks: sparse.csr_array, q: QMatrix) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """(students, items) successes and trials. An item with marks counts as a few trials."""
+    if not isinstance(q, Steps):
+        return (marks > 0) * 1.0, abs(marks) * 1.0
+    gains, trials = sparse.csr_array((q.gains, (np.arange(len(q.owner)), q.owner))), abs(marks[:, q.first]) * 1.0
+    earned = (marks > 0) @ gains + trials.multiply(q.onward * q.scores[:, 0] / q.full_marks)
+    right, seen = (sparse.csr_array(own.multiply(np.minimum(q.sizes, TRIALS) ** q.onward)) for own in (earned, trials))
+    return right, seen
+
+
+def plausible(roster: Roster, q: QMatrix) -> tuple[float, float]:
+    """The range of the ease."""
+    needs = q.by_item.matrix
+    items = np.flatnonzero(needs.sum(axis=1) == needs.sum(axis=1).min())
+    successes, trials = (own[:, items] for own in _trials(roster.marks[:: max(1, len(roster) // (20 * STUDENTS))], q))
+    kind, answers = distinct_rows(needs[items])[1], trials.sum(axis=0)
+    share = (successes.sum(axis=0) + 0.5) / (answers + 1)
     chosen = np.argsort(-np.bincount(kind, answers), kind="stable")[:KINDS]
     member = sparse.csr_array(kind[:, None] == chosen, dtype=float)
-    right, seen = (((marks > 0) @ member).toarray(), (abs(marks) @ member).toarray())
+    right, seen = ((own @ member).toarray().round() for own in (successes, trials))
     if not seen.any():
         return -np.inf, np.inf
     # Items of uneven difficulty make a score vary less than a binomial does.
@@ -47,8 +59,7 @@ def plausible(roster: Roster, needs: np.ndarray, usable: np.ndarray, length: np.
     cells, students = np.unique(((np.arange(len(chosen)) * size + seen) * size + right)[seen > 0], return_counts=True)
     k, seen, right = np.unravel_index(cells.astype(np.int64), (len(chosen), size, size))
     counts = np.stack([right, seen - right], 1) * sharper.clip(1, 2)[k, None]
-    gaps = GAPS * np.mean(length[rows] ** -0.5)
-    logits = EASES[:, None] + np.multiply.outer([-0.5, 0.5], gaps)[:, None]
+    logits = EASES[:, None] + np.multiply.outer([-0.5, 0.5], GAPS)[:, None]
     logs = np.tensordot(counts, np.stack([log_expit(logits), log_expit(-logits)]), 1)  # (cells, 2, eases, gaps)
     top = logs.max(axis=1)
     mixed = np.log(np.tensordot(np.exp(logs - top[:, None]), expit([-LEVELS, LEVELS]), (1, 0))) + top[..., None]

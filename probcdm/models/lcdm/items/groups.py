@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -72,6 +72,16 @@ class Lattice:
         return self.group[np.searchsorted(known, np.ascontiguousarray(patterns).view(keys).ravel())]
 
 
+class Grades(NamedTuple):
+    """By row. One that is not among several like steps stands alone, as an item that is right or wrong."""
+
+    graded: torch.Tensor
+    first: torch.Tensor  # its item's first row
+    bar: torch.Tensor  # the log-odds of the share of full marks that it asks for
+    floor: torch.Tensor  # the share of full marks for failing the first step
+    gain: torch.Tensor  # and the share that passing this one adds
+
+
 class Groups:
     """The groups of all the items that share a rule, laid end to end. A rule gives each a probability.
 
@@ -89,9 +99,9 @@ class Groups:
     def __init__(self, rows: np.ndarray, lattices: Sequence[Lattice], device: torch.device) -> None:
         self.rows, self.lattices, self.device = rows, lattices, device
         self.n_items = len(lattices)
-        # Where its items are steps: how many of their item's have the same attributes, and their place from -1 to 1;
-        # and for one of options, their codes, its place among them, and their number.
-        self.length, self.place = np.ones(len(lattices)), np.zeros(len(lattices))
+        # Where its items are steps: how they lie on scales of marks; and for one of options, their codes, its place
+        # among them, and their number.
+        self.grades: Grades | None = None
         self.choices: list[Any] = []
         self.sizes = np.array([len(lattice) for lattice in lattices])
         self.starts = np.cumsum(self.sizes) - self.sizes
