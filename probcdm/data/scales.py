@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probcdm.data.advice import option
 from probcdm.data.coding import Coding
@@ -46,23 +47,24 @@ def _banded(scores: np.ndarray, most: float, wanted: int, limit: int) -> np.ndar
     return cuts[np.union1d(used[used > 0] - 1, used[-1:][used[-1:] < len(cuts)])]
 
 
-def _of_marks(counts: pd.Series, most: float, part: Part | None, limit: int) -> Scale:
-    """From how often each score was given. With no answers, every whole mark is one."""
-    wanted = min(limit, max(FEWEST, int(np.sqrt(counts.sum()) / 3))) if len(counts) else limit
-    counts = counts if len(counts) else pd.Series(0, np.append(np.arange(most), most))
-    given = counts.index.to_numpy(dtype=float)
+def _of_marks(given: np.ndarray, counts: np.ndarray, most: float, part: Part | None, limit: int) -> Scale:
+    """From the scores that were given, and how often. With no answers, every whole mark is one."""
+    wanted = min(limit, max(FEWEST, int(np.sqrt(counts.sum()) / 3)))
+    if not len(given):
+        given, wanted = np.append(np.arange(most), most), limit
+        counts = 0 * given
     if part is not None:
         cuts = np.array(part.labels, dtype=float)
     else:
         cuts = _banded(given, most, wanted, limit) if len(given) > wanted else np.union1d(given[given > 0], most)
-    band, least = np.searchsorted(cuts, counts.index, "right"), np.append(0, cuts)
-    above = np.bincount(band, counts * (counts.index - least[band]), len(least))
+    band, least = np.searchsorted(cuts, given, "right"), np.append(0, cuts)
+    above = np.bincount(band, counts * (given - least[band]), len(least))
     scores = least + above / np.bincount(band, counts, len(least)).clip(1)
     return Scale(tuple(cuts.tolist()), tuple(scores.tolist()), float(most))
 
 
-def _of_options(item: str, counts: pd.Series, key: str, part: Part, coding: Coding | None) -> Scale:
-    """From how often each mark was given. Coded distractors come first, and then the commonest."""
+def _of_options(item: str, marks: np.ndarray, key: str, part: Part, coding: Coding | None) -> Scale:
+    """From the marks that were given, the commonest first. Coded distractors come before those."""
     if coding is None:
         return _with_options([*part.labels, OTHER])
     if key and value(key) != value(part.labels[0]):
@@ -70,9 +72,7 @@ def _of_options(item: str, counts: pd.Series, key: str, part: Part, coding: Codi
             f"Item {item!r} has the key {key!r}, but in the Q-matrix its option {part.labels[0]!r} needs the most. "
             "Make them agree: a distractor needs only some of the key's attributes."
         )
-    chosen = coding.options[
-        -2 - counts[counts.index < -1].sort_values(ascending=False, kind="stable").index.astype(int)
-    ]
+    chosen = coding.options[-2 - marks[marks < -1].astype(int)]
     coded = {value(label) for label in part.labels}
     options = [*part.labels, *[label for label in chosen if value(label) not in coded][:MOST_OPTIONS]]
     return _with_options(options) if key and len(options) > 1 else BINARY
@@ -104,11 +104,11 @@ def scales_of(q: QMatrix, data: Responses | None, limit: int = MOST) -> list[Sca
     """For answers that are aligned with the Q-matrix, or with none. ``limit`` caps the categories of a long scale."""
     coding = None if data is None else data.coding or Coding()
     most, keys = np.ones(len(q.items)), [""] * len(q.items)
-    given: dict[int, pd.Series] = {}
+    marks, given = np.zeros(0), sparse.csr_array((len(q.items), 0))
     if data is not None and coding is not None:
         most, keys, log = coding.full_marks(q.items), list(coding.keys(q.items)), data.log()
-        counts = pd.Series(log.marks_given).groupby(log.item).value_counts()
-        given = {j: own.droplevel(0) for j, own in counts.groupby(level=0)}
+        codes, marks = pd.factorize(log.marks_given, sort=True)
+        given = sparse.csr_array((np.ones(len(log)), (log.item, codes)), (len(q.items), len(marks)))
     for j, own in q.parts.items():
         most[j] = most[j] if own.options else max(float(own.labels[-1]), most[j])
     most = most if q.most is None else np.where(np.isnan(q.most), most, q.most)
@@ -119,14 +119,16 @@ def scales_of(q: QMatrix, data: Responses | None, limit: int = MOST) -> list[Sca
         require_marks(data, most)
     scales = []
     for j, item in enumerate(q.items):
-        part, counts = q.parts.get(j), given.get(j, pd.Series(dtype=float))
+        part, own = q.parts.get(j), slice(*given.indptr[j : j + 2])
+        found, counts = marks[given.indices[own]], given.data[own]
         if part is not None and part.options:
-            scales.append(_of_options(str(item), counts, keys[j], part, coding))
-        elif part is None and most[j] == 1 and ((counts.index < 0) | (counts.index == 1)).all():
+            commonest = found[np.argsort(-counts, kind="stable")]
+            scales.append(_of_options(str(item), commonest, keys[j], part, coding))
+        elif part is None and most[j] == 1 and ((found < 0) | (found == 1)).all():
             scales.append(BINARY)
         else:
-            counts = counts.groupby(counts.index.to_numpy(dtype=float).clip(0)).sum()
-            scales.append(_of_marks(counts, most[j], part, limit))
+            scores, code = np.unique(found.clip(0).astype(float), return_inverse=True)
+            scales.append(_of_marks(scores, np.bincount(code, counts), most[j], part, limit))
     return scales
 
 

@@ -160,11 +160,10 @@ class Steps(QMatrix):
             category += marks >= cut[item]
         taken = np.minimum(category + 1, self.sizes[item])
         if (chosen := ~self.onward[item]).any():
-            known = {(j, value(name)): n for j, own in enumerate(self.scales) for n, name in enumerate(own.options)}
-            codes, pairs = pd.MultiIndex.from_arrays([item[chosen], marks[chosen].astype(int)]).factorize()
-            place = np.array([known.get((j, value(coding.options[-2 - n])), 0) if n < -1 else 0 for j, n in pairs])[
-                codes
-            ]
+            names = [value(name) for name in coding.options]
+            known = [{value(name): n for n, name in enumerate(own.options)} for own in self.scales]
+            places = np.array([[0, *(own.get(name, 0) for name in names)] for own in known])
+            place = places[item[chosen], (-1 - marks[chosen].astype(int)).clip(0)]
             category[chosen] = np.where(marks[chosen] > 0, 0, place.clip(1))
             taken[chosen] = np.minimum(place + 1, self.sizes[item[chosen]])
         return category, taken
