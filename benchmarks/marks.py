@@ -3,11 +3,13 @@
 python benchmarks/marks.py [--data FOLDER]
 
 Each is timed from answers in memory to the unconstrained maximum. Without Rscript and GDINA, its columns are empty.
+"sooner" is for a run that is stopped at GDINA's log-likelihood.
 """
 
 import argparse
 import subprocess
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -55,7 +57,10 @@ def row(folder, kind):
     seconds, peer = gdina(folder, kind)
     found = {"log_likelihood": em.result.log_likelihood, "GDINA's": peer, "parameters": em.result.n_parameters}
     found |= {"seconds": em.seconds, "GDINA's seconds": seconds, "faster": seconds / em.seconds}
-    return found | {"default fit": default.seconds}
+    cycles = np.argmax(np.append(em.result.estimate.history, np.inf) >= peer - 0.01)
+    with warnings.catch_warnings(action="ignore", category=pc.ConvergenceWarning):
+        level = measure(partial(maximum, q, data, pc.inference.EM(max_steps=3 * int(cycles) + 1)), 9)
+    return found | {"sooner": seconds / level.seconds, "default fit": default.seconds}
 
 
 if __name__ == "__main__":

@@ -119,8 +119,8 @@ def scales_of(q: QMatrix, data: Responses | None, limit: int = MOST) -> list[Sca
         require_marks(data, most)
     scales = []
     for j, item in enumerate(q.items):
-        part, own = q.parts.get(j), slice(*given.indptr[j : j + 2])
-        found, counts = marks[given.indices[own]], given.data[own]
+        part, at = q.parts.get(j), slice(*given.indptr[j : j + 2])
+        found, counts = marks[given.indices[at]], given.data[at]
         if part is not None and part.options:
             commonest = found[np.argsort(-counts, kind="stable")]
             scales.append(_of_options(str(item), commonest, keys[j], part, coding))
