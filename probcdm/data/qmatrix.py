@@ -285,6 +285,8 @@ def _read(
     if attributes:
         raise DataError(f"{table.source} does not name its items. Add a first column of item names.")
     rows = rows or _rows(table, labels, others, responses)
+    if labels and levels is not None:
+        wide_q.require_no_summary(table, labels, list(flags))
     table = replace(table, columns=[flags.get(c, c) for c in table.columns]) if levels is not None else table
     q = QMatrix(*wide_q.read(table, labels, plain, rows, settled))
     needs = q.matrix.astype(int)

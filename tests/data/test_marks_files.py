@@ -108,3 +108,8 @@ def test_steps_that_are_counted_and_stop_short_of_full_marks_ask():
     q = pd.DataFrame({"item": "Q1", "step": [1, 2], "a": [1, 0], "b": [0, 1]})
     with pytest.raises(pc.DataError, match="by the score that passes it"):
         pc.fit(pc.LCDM(q), pc.read_responses(pd.DataFrame({"Q1": [1, 2, 3, 3]}).rename_axis("student"), max_score=3))
+
+
+def test_a_row_of_totals_is_not_taken_for_levels(saved):
+    with pytest.raises(pc.DataError, match="'Total' is a summary"):
+        pc.read_qmatrix(saved("item,a,b\nQ1,2,0\nQ2,1,1\nTotal,3,1\n"), levels="observed")

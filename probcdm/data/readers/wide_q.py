@@ -49,6 +49,12 @@ def _require_attributes(table: Table, columns: list[Column], remarks: list[Colum
         )
 
 
+def require_no_summary(table: Table, labels: Column, columns: list[Column]) -> None:
+    for at in edges(len(table)):
+        if is_summary(label := labels.text(at)) and any(links.marks(column)[at] == OTHER for column in columns):
+            raise DataError(f"{table.place(labels, at)}: {label!r} is a summary, not one item. Delete the row.")
+
+
 def read(
     table: Table, labels: Column | None, columns: list[Column], rows: str, settled: bool
 ) -> tuple[pd.Index, pd.Index, np.ndarray, Reading]:
@@ -65,9 +71,8 @@ def read(
         raise DataError(f"{table.source} has no {across}. Add a 0/1 column for each.")
     if labels is not None:
         table.require_distinct(labels, row, f"Keep one row for each {row}.")
-        for at in edges(len(table)) if rows == "items" else ():
-            if is_summary(label := labels.text(at)) and any(links.marks(column)[at] == OTHER for column in columns):
-                raise DataError(f"{table.place(labels, at)}: {label!r} is a summary, not one {row}. Delete the row.")
+        if rows == "items":
+            require_no_summary(table, labels, columns)
     signs = {str(cell) for column in columns for cell in column.values}
     if signs & {"x", "X"} and signs & {*TICKS} and all((links.marks(column) == RIGHT).all() for column in columns):
         raise DataError(f"{table.source} has ticks and x, and an x could mean yes or no. Write 1 for yes and 0 for no.")
