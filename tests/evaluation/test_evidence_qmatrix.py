@@ -72,3 +72,10 @@ def test_hundreds_of_attributes_need_no_patterns():
     names = [f"k{k}" for k in range(734)]
     q = pd.DataFrame(np.tile(np.eye(734, dtype=int), (3, 1)), [f"i{j}" for j in range(3 * 734)], names)
     assert findings(q, hierarchy=[(names[k // 2], names[k]) for k in range(1, 734)]) == {("caution", "size")}
+
+
+@pytest.mark.parametrize("method", ["wald", "pvaf"])
+def test_a_prerequisite_that_an_item_lists_is_not_removed(method):
+    q = pd.DataFrame([[1, 0], [1, 1], [0, 1]] * 4, columns=["a", "b"])
+    data = pc.simulate(pc.LCDM(q, "dina", hierarchy=[("a", "b")]), 2000).responses
+    assert ev.validate_qmatrix(pc.fit(pc.LCDM(q, hierarchy=[("a", "b")]), data, "em"), method).changes.empty

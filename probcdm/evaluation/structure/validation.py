@@ -174,6 +174,8 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
             if stepwise
             else np.where(own >= threshold, own - sizes, -np.inf).argmax()
         )
+    implied = rows[chosen] | rows[chosen] @ best.model.ancestors  # a prerequisite may be listed or left out
+    chosen = np.where((chosen & ~declared == 0) & (implied >= q.matrix).all(axis=1), declared, chosen)
     items, (changed,) = q.row_index, np.nonzero(chosen != declared)
     changes = {
         "add": [q.attributes[rows[chosen[j] & ~declared[j]]].tolist() for j in changed],
