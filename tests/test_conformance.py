@@ -180,7 +180,6 @@ REFUSED = {
 ONLY = {pc.Transition: ["item_drift", "plot_growth"], pc.Tracing: ["plot_learning", "plot_trajectory"]}
 # Where NaN is the documented answer. So it is in any row whose note says why.
 UNDEFINED = {
-    "anchors": {"dif": {"statistic", "p_value", "p_holm", "effect"}},
     "one student": {  # who got everything right, so that nothing varies
         "diagnosis_scores": {"doa", "spearman"},
         "item_fit": {"statistic", "p_value", "p_holm"},
@@ -282,7 +281,10 @@ def numbers(result):
     return []
 
 
-@pytest.mark.parametrize("case", FITS)
+SLOW = ("custom rule", "NeuralCD", "network of 10", "marks in HierCDF")
+
+
+@pytest.mark.parametrize("case", [pytest.param(case, marks=[pytest.mark.slow] * (case in SLOW)) for case in FITS])
 def test_every_call_works_or_is_refused(case, tmp_path):
     fit, refused, undefined = FITS[case](), set(), {}
     every = dict(calls(fit, tmp_path))

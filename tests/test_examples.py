@@ -37,6 +37,7 @@ def test_the_pso_study(tmp_path):
     assert (tmp_path / "figure2.png").exists()
 
 
+@pytest.mark.slow
 def test_the_hiercdf_study(tmp_path):
     dataset("junyi")
     tables = main("inference/hiercdf_paper.py")(["--attributes=10", "--students=600", f"--out={tmp_path}"])
@@ -45,11 +46,13 @@ def test_the_hiercdf_study(tmp_path):
     assert {path.name for path in tmp_path.glob("*.png")} == {"figure4.png", "figure5.png", "figure7.png"}
 
 
+@pytest.mark.slow
 def test_the_recovery_study():
     table = main("inference/hiercdf_recovery.py")(["--runs=1", "--students=200"])
     assert (table["HierCDF"] > table["subscores"]).all()
 
 
+@pytest.mark.slow
 def test_the_calibration_studies():
     run = main("inference/calibration.py")
     assert run(["intervals", "--runs=3", "--offline", "--jobs=1"])["coverage"].between(0.88, 1).all()
@@ -69,6 +72,7 @@ def test_the_local_maxima_study():
     assert (table["swarm"] - table["EM"]).max() > 1
 
 
+@pytest.mark.slow
 def test_the_engines_side_by_side():
     dataset("ecpe")
     table = main("inference/engines.py")(["--students=300", "--draws=25"])

@@ -40,6 +40,7 @@ def test_processes_give_the_same_results(serial):
     assert os.getpid() not in set(pc.study(lambda seed: {"process": os.getpid()}, 2, jobs=2)["process"])
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_the_loss_of_a_worker(serial, tmp_path):
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None, memory_limit=0)

@@ -171,6 +171,7 @@ def test_the_default_matches_the_2pl_on_ecpe(ecpe):
     assert auc["model"] > auc["2PL"] - 0.005
 
 
+@pytest.mark.slow
 def test_junyi():
     junyi = dataset("junyi")
     paper = pc.fit(pc.HierCDF(junyi.qmatrix, junyi.hierarchy, pooling=False), junyi.responses)

@@ -103,6 +103,7 @@ def test_reference_row(row):
     assert not model.monotone or oracles.worst_violation(fit) < 1e-8
 
 
+@pytest.mark.slow
 def test_the_swarm_passes_local_maxima():
     fraction = dataset("fraction")
     fit = pc.fit(pc.LCDM(fraction.qmatrix, monotone=False), fraction.responses, prior=False)

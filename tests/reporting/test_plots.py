@@ -72,6 +72,7 @@ def test_the_radar(hiercdf):
         reporting.plot_student(hiercdf, "nobody")
 
 
+@pytest.mark.slow
 def test_convergence(lcdm, small):
     np.testing.assert_allclose(reporting.plot_convergence(lcdm).lines[0].get_ydata(), lcdm.estimate.history)
     sampled = pc.fit(pc.LCDM(small_q(), rule="dina"), small.responses.take(np.arange(40)), engine="gibbs")

@@ -123,6 +123,7 @@ def test_ecpe(visit, ecpe, tmp_path):
         assert page.inner_text("#student-count") == "First 50 of 2,922 students"
 
 
+@pytest.mark.slow
 def test_junyi_from_its_files(visit, tmp_path):
     folder = shared("data/junyi")
     line = ["fit", folder / "train.csv", "--model", "hiercdf", "--out", tmp_path]

@@ -95,6 +95,7 @@ def test_a_point_estimate_gives_a_marked_laplace_approximation(ecpe):
     )
 
 
+@pytest.mark.slow
 def test_hiercdf_in_arviz(small):
     data = small.responses.take(np.arange(40))
     paper = pc.fit(pc.HierCDF(small_q(), CHAIN, pooling=False), data).to_arviz()
@@ -135,6 +136,7 @@ def test_hiercdf_has_the_marginal_likelihood_of_its_program(dependent):
 @pytest.mark.parametrize(
     ("model", "engine"), [(pc.LCDM(small_q()), "em"), (pc.HierCDF(small_q(), CHAIN), "svi")], ids=["lcdm", "hiercdf"]
 )
+@pytest.mark.slow
 def test_loo_foretells_students_who_are_really_held_out(small, model, engine):
     data, fold, held_out = small.responses.take(np.arange(300)), np.arange(300) % 4, 0
     fit = pc.fit(model, data, engine)
