@@ -114,6 +114,11 @@ class Steps(QMatrix):
     def full_marks(self) -> np.ndarray:
         return np.array([scale.most for scale in self.scales])
 
+    @property
+    def marked(self) -> bool:
+        """Whether any item has a score other than 0 and 1."""
+        return any(len(scale.cuts) > 1 or scale.most != 1 for scale in self.scales)
+
     @cached_property
     def row_index(self) -> pd.Index:
         steps = [name for scale in self.scales for name in _step_names(scale)]

@@ -108,7 +108,7 @@ class Diagnosis:
         asked, names = self.evidence[0] > 0, np.array([*map(str, self.q.attributes), ""], dtype=object)
         mastered, not_yet = ((self.percent >= self.high) & asked).sum(1), ((self.percent <= self.low) & asked).sum(1)
         table, q = {"answers": self.answers, "right": self.right}, self.fit.model.qmatrix
-        if isinstance(q, Steps) and any(len(scale.cuts) > 1 or scale.most != 1 for scale in q.scales):
+        if isinstance(q, Steps) and q.marked:
             student, item, score = self.fit.model.triples(self.data)
             sums = {"marks": score, "out_of": q.full_marks[item]}
             table |= {name: np.bincount(student, own, len(self.data)).round(6) for name, own in sums.items()}

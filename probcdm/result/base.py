@@ -144,7 +144,7 @@ class Fit:
         q = self.model.qmatrix
         if not isinstance(q, Steps):
             return pd.Series(chances, name="probability")
-        name = "probability" if all(len(scale.cuts) == scale.most == 1 for scale in q.scales) else "expected_score"
+        name = "expected_score" if q.marked else "probability"
         return pd.Series((chances * q.scores[item]).sum(axis=1), name=name)
 
     @cached
