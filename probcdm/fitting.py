@@ -14,11 +14,12 @@ import torch
 
 from probcdm.data import Responses
 from probcdm.data.labels import listed, suggestion
+from probcdm.data.terms import Terms
 from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import EM, ENGINES, Engine, Estimate, Unsuited
 from probcdm.inference.default import Default, with_spreads
 from probcdm.inference.protocols import suits
-from probcdm.models import LCDM, HierCDF, Model, Tracing
+from probcdm.models import LCDM, HierCDF, Model, Tracing, Transition
 from probcdm.models.base import BoundModel
 from probcdm.models.temporal.transition.model import TransitionProblem
 from probcdm.result.base import Fit
@@ -93,6 +94,9 @@ def fit(
     weights: Any = None,
     groups: Any = None,
     counts: Any = None,
+    covariates: Any = None,
+    clusters: Any = None,
+    replicates: Any = None,
     progress: bool | None = None,
 ) -> Any:
     """Fit a model to students' answers.
@@ -118,6 +122,12 @@ def fit(
         For an LCDM or a Transition: sampling weights, and groups that get their own class proportions and moves.
     counts : str, Series or sequence, optional
         How many students each row stands for, in a table of answer patterns.
+    covariates : str, list of str, DataFrame or mapping, optional
+        For an LCDM: columns to regress mastery on; see ``effects()``. Text and pandas categories are categorical.
+    clusters : str, Series or sequence, optional
+        For an LCDM or a Transition: the schools or classes that were sampled. Intervals allow for them.
+    replicates : DataFrame, list of str or tuple, optional
+        Likewise: replicate weights; or the pair ``("jk_zone", "jk_rep")`` of TIMSS's jackknife.
     progress : bool, optional
         Whether long work shows a bar. By default it does in a terminal or a notebook.
 
@@ -135,7 +145,10 @@ def fit(
     FLAG.require("prior", prior)
     where, seed, chosen = usable(device), None if seed is None else int(seed), _engine(engine)
     data = _nobody(model) if data is None else data
-    answers = model.qmatrix.read(data, extra=extra, weights=weights, groups=groups, counts=counts)
+    design = {"weights": weights, "groups": groups, "counts": counts}
+    survey = {"covariates": covariates, "clusters": clusters, "replicates": replicates}
+    answers = model.qmatrix.read(data, extra=extra, **design, **survey)
+    _require_use(model, answers)
     model = model.suited(answers)
     answers = model.admit(answers)
     with isolated(seed, where, progress):
@@ -158,6 +171,19 @@ def fit(
         message = f"{estimate.method} did not converge. {estimate.info.get('advice', '')}"
         warnings.warn(message.strip(), ConvergenceWarning, stacklevel=2)
     return fitted
+
+
+def _require_use(model: Model, data: Responses) -> None:
+    """Refuse, before the fit, what describes the sample but would have no effect."""
+    survey = data.survey
+    if survey.covariates is not None:
+        if not (isinstance(model, LCDM) and model.listable):
+            raise DataError(
+                f"covariates= needs an LCDM whose patterns can be listed, not {model!r}. A Transition compares groups=."
+            )
+        Terms.of(survey.covariates, data.counted)
+    if survey.complex and (not isinstance(model, LCDM | Transition) or model.extensions):
+        raise DataError(f"clusters= and replicates= need an LCDM or a Transition that is not extended, not {model!r}.")
 
 
 def _checked(estimate: Estimate, name: str) -> Estimate:

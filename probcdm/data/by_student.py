@@ -43,6 +43,8 @@ def by_student(given: Any, what: str, students: pd.Index, carried: pd.DataFrame)
         if (found < 0).any():
             raise DataError(f"{what} lacks student {listed(students[found < 0])}. Add them.")
         given = given.iloc[found]
+    elif not np.ndim(given):
+        raise DataError(f"{what} takes a column's name or a value for each student, not {given!r}.")
     elif len(given) != len(students):
         raise DataError(f"{what} has {len(given)} values for {len(students)} students. Give one for each.")
     return pd.Series(given).set_axis(students)
@@ -64,8 +66,8 @@ def _labels_students(given: pd.Series, what: str, students: pd.Index) -> bool:
     return False
 
 
-def _numbers(cells: pd.Series, what: str) -> np.ndarray:
-    text = cells if pd.api.types.is_numeric_dtype(cells) else _decimal_points(cells.astype(str), what)
+def as_numbers(cells: pd.Series, what: str) -> np.ndarray:
+    text = cells if pd.api.types.is_numeric_dtype(cells) else decimal_points(cells.astype(str), what)
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     bad = ~(np.isfinite(numbers) & (numbers >= 0))
     if what == "count":
@@ -78,7 +80,7 @@ def _numbers(cells: pd.Series, what: str) -> np.ndarray:
     return numbers
 
 
-def _decimal_points(cells: pd.Series, what: str) -> pd.Series:
+def decimal_points(cells: pd.Series, what: str) -> pd.Series:
     """A comma is a decimal mark only where some number shows it and no other has a point."""
     commas = cells.str.contains(",").to_numpy(dtype=bool)
     thousands = cells[commas].str.fullmatch(r"[1-9]\d{0,2}(,\d{3})+").all()
@@ -91,7 +93,7 @@ def _decimal_points(cells: pd.Series, what: str) -> pd.Series:
 
 
 def as_weights(cells: pd.Series) -> np.ndarray:
-    numbers = _numbers(cells, "weight")
+    numbers = as_numbers(cells, "weight")
     if bare(cells.name) in COUNT_HEADERS and (numbers == np.round(numbers)).all():
         raise DataError(
             f"The weights {str(cells.name)!r} look like numbers of students, and as sampling weights they would give "
@@ -102,14 +104,14 @@ def as_weights(cells: pd.Series) -> np.ndarray:
 
 
 def as_counts(cells: pd.Series) -> np.ndarray:
-    numbers = _numbers(cells, "count")
+    numbers = as_numbers(cells, "count")
     if numbers.sum() > MOST_STUDENTS:
         raise DataError(f"The counts add up to {numbers.sum():,.0f} students, which is too many. Check the column.")
     return numbers.astype(np.int64)
 
 
-def as_groups(cells: pd.Series) -> pd.Series:
+def as_groups(cells: pd.Series, what: str = "group") -> pd.Series:
     labels = pd.Series(as_labels(pd.Index(cells)).astype(str), name=cells.name)
     if (empty := (labels == "").to_numpy()).any():
-        raise DataError(f"Student {listed(cells.index[empty])} has no group. Give every student one.")
+        raise DataError(f"Student {listed(cells.index[empty])} has no {what}. Give every student one.")
     return labels

@@ -17,13 +17,14 @@ from probcdm.data.by_student import as_counts, as_groups, as_weights, by_student
 from probcdm.data.coding import Coding, scores_of
 from probcdm.data.labels import as_text, listed, loosely, matches, suggestion
 from probcdm.data.reading import Reading
+from probcdm.data.survey import Survey
 from probcdm.errors import DataError, DataWarning
 
 TRANSPOSE = option("rows", "attributes", "Q-matrix")
 MOST_REPEATS = 0.05  # of all answers, that a static model leaves out unasked
 REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
 LOG = "a row for each answer"
-OF_STUDENTS = "students", "carried", "weights", "groups", "notes"
+OF_STUDENTS = "students", "carried", "weights", "groups", "survey", "notes"
 WHICH = either("repeats", ["first", "last", "best"])
 
 
@@ -42,6 +43,8 @@ class Responses:
         Columns that describe the student, such as a name or a class.
     weights, groups : numpy.ndarray or None
         Each student's sampling weight, and the label of their group.
+    survey : Survey
+        Any ``covariates``, ``clusters`` and ``replicates``.
     notes : tuple of str
         Decisions taken in reading.
     reading : Reading or None
@@ -72,6 +75,7 @@ class Responses:
     coding: Coding | None = None
     source: Responses | None = None
     sparse_settled: bool = False  # whether the user has said that an absent answer is not a wrong one
+    survey: Survey = field(default_factory=Survey)
 
     @classmethod
     def from_marks(cls, students: pd.Index, items: pd.Index, marks: np.ndarray, **rest: Any) -> Responses:
@@ -90,6 +94,12 @@ class Responses:
     @property
     def n_answers(self) -> int:
         return int(self.marks.nnz)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """(students,) who has an answer, and a weight above zero."""
+        answered = np.diff(self.marks.indptr) > 0
+        return answered if self.weights is None else answered & (self.weights > 0)
 
     @property
     def n_repeats(self) -> int:
@@ -226,6 +236,7 @@ class Responses:
             carried=self.carried.iloc[rows] if len(self.carried.columns) else self.carried,
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups.iloc[rows],
+            survey=self.survey.take(rows),
             attempts=None if self.attempts is None else self.attempts.of_students(np.arange(len(self))[rows]),
             source=None if self.source is None else self.source.take(rows),
         )
@@ -244,15 +255,21 @@ class Responses:
         stay = pd.Index(cells).isin((student * len(self.items) + item)[kept])
         return replace(self, marks=marks, attempts=self.attempts.take(stay))
 
-    def with_design(self, weights: Any = None, groups: Any = None, counts: Any = None) -> Responses:
-        """With sampling weights, groups or counts: each a column's name, a Series by student, or a sequence."""
+    def column(self, given: Any, what: str) -> pd.Series:
+        """A value for each student, from a column's name, a Series by student, or a sequence."""
+        return by_student(given, what, self.students, self.carried)
+
+    def with_design(self, weights: Any = None, groups: Any = None, counts: Any = None, **survey: Any) -> Responses:
+        """With sampling weights, groups, counts, covariates, clusters or replicates, as ``read_responses`` takes."""
         data = self
         if weights is not None:
-            data = replace(data, weights=as_weights(by_student(weights, "weights", self.students, self.carried)))
+            data = replace(data, weights=as_weights(self.column(weights, "weights")))
         if groups is not None:
-            data = replace(data, groups=as_groups(by_student(groups, "groups", self.students, self.carried)))
+            data = replace(data, groups=as_groups(self.column(groups, "groups")))
+        if any(given is not None for given in survey.values()):
+            data = replace(data, survey=self.survey.given(self.column, data.weights, **survey))
         if counts is not None:
-            cells = by_student(counts, "counts", self.students, self.carried)
+            cells = self.column(counts, "counts")
             data = data._expanded(as_counts(cells), [cells.name] if isinstance(counts, str) else [])
         return data
 

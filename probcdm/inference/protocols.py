@@ -42,7 +42,7 @@ class LatentClassProblem(SizedProblem, Protocol):
     listed: bool  # its patterns are enumerated
     monotone: bool
     weighted: bool
-    weights: np.ndarray  # of the students, averaging one
+    weights: np.ndarray  # of the students
 
     @property
     def parts(self) -> Sequence[BoundPart]: ...

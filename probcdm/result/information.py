@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.distributions import constraints
@@ -59,17 +60,29 @@ class Tangents:
         """(M, d): how the quantities (P, M) that a function gives move along each direction."""
         return torch.cat(list(self._moves(function))).T
 
-    def outer_products(self, marginaliser: Marginaliser, weights: list[np.ndarray]) -> list[Tensor]:
-        """For each set of weights, the weighted sum over students of the outer product of their score."""
+    def _scores(self, marginaliser: Marginaliser) -> Iterator[tuple[slice | np.ndarray, Tensor]]:
+        """Some students, and their scores (d, n)."""
         moves = self._moves(lambda values: marginaliser.merged(self.problem.tables(values)).flat())
         along = torch.cat([some.to_sparse() for some in moves]).coalesce()
         along = along if len(along.values()) < 0.02 * along.numel() else along.to_dense()
-        totals = [self.points.new_zeros(len(along), len(along)) for _ in weights]
         for students, counts in marginaliser.scores(self.problem.tables(self.values)):
-            scores = along @ counts.flat().T
+            yield students, along @ counts.flat().T
+
+    def outer_products(self, marginaliser: Marginaliser, weights: list[np.ndarray]) -> list[Tensor]:
+        """For each set of weights, the weighted sum over students of the outer product of their score."""
+        totals = [self.points.new_zeros(len(self.points), len(self.points)) for _ in weights]
+        for students, scores in self._scores(marginaliser):
             for total, weight in zip(totals, weights, strict=True):
                 total.addmm_(scores * scores.new_tensor(weight[students]), scores.T)
         return totals
+
+    def between(self, clusters: pd.Series) -> Tensor:
+        """(d, d) the variance of the total score, from how the clusters' totals differ."""
+        cluster = torch.as_tensor(pd.factorize(clusters)[0], device=self.problem.device)
+        totals = self.points.new_zeros(len(self.points), n := int(cluster.max()) + 1)
+        for students, scores in self._scores(self.problem.marginaliser):
+            totals.index_add_(1, cluster[students], scores * scores.new_tensor(self.problem.weights[students]))
+        return n * totals.cov().view(len(totals), -1)
 
     def prior_curvature(self, prior: bool) -> Tensor:
         """(d, d) of the program as far as the answers. Its factors count without the prior too."""
@@ -112,7 +125,7 @@ class Covariance:
 
 
 def covariance(problem: BoundDesign, values: Values, prior: bool, known_shares: bool = False) -> Covariance | None:
-    """With the prior's curvature if it is on, and as a sandwich under weights. None if too large.
+    """With the prior's curvature if it is on, and as a sandwich under weights or clusters. None if too large.
 
     ``known_shares`` leaves the class shares out of the information, which makes the errors too small.
     """
@@ -124,6 +137,8 @@ def covariance(problem: BoundDesign, values: Values, prior: bool, known_shares: 
     weights = [distinct.weight, np.bincount(row_of, problem.weights**2)][: 1 + problem.weighted]
     belief = tangents.prior_curvature(prior) if prior or problem.extension.factors else 0
     information, *meat = (t + belief for t in tangents.outer_products(problem.marginaliser.on(distinct), weights))
+    if (clusters := problem.data.survey.clusters) is not None:
+        meat = [tangents.between(clusters) + belief]
     jacobian = torch.cat([by_success := tangents.jacobian(problem.success), tangents.directions.T])
     if known_shares:
         own = (by_success != 0).any(0)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,117 +16,40 @@ from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError
-from probcdm.inference import EM, Engine, Estimate, QuasiNewton
-from probcdm.inference.density import MAX_DENSE, Density
-from probcdm.marginal.protocols import Posterior, Tables, log_chances
-from probcdm.models import LCDM
+from probcdm.inference import EM
+from probcdm.marginal.protocols import Posterior
 from probcdm.models.base import BoundModel
-from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.parallel import each
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
 from probcdm.result import categories, guidance, information, posteriors
-from probcdm.result.base import Fit
 from probcdm.result.item_table import check_scale, free_terms, item_table
-from probcdm.result.laplace import Laplace
+from probcdm.result.population.fit import PopulationFit
 from probcdm.result.site_labels import lcdm_labels
 from probcdm.runtime import cached, isolated
 
-MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
 MAX_TABLE = 2**27  # cells of a table of students by patterns
 
 
-class LCDMFit(Fit):
+class LCDMFit(PopulationFit):
     """A fitted LCDM. Where it holds many draws, its tables are posterior means.
 
     Tables indexed by pattern raise :class:`~probcdm.DataError` if the patterns are too many to list.
     """
 
     classifies = True
-    model: LCDM
-    problem: LCDMProblem
-
-    def _like(self, model: LCDM, estimate: Estimate, prior: bool) -> Self:
-        return type(self)(model, self.data, estimate, prior, self.seed, self.device)
-
-    @cached
-    def listed(self) -> Self:
-        """The same fit, with its patterns enumerated."""
-        if self.problem.listed:
-            return self
-        model, learnt = self.model.enumerated(), self.estimate.learnt
-        if "borrowed" in learnt:  # counted by family, and needed by pattern
-            learnt = learnt | {"borrowed": model.bind(self.data, self.device).learn()["borrowed"]}
-        return self._like(model, replace(self.estimate, learnt=learnt), self.prior)
-
-    @cached
-    def success(self) -> Tensor:
-        """(P, G) for each draw, every item group's chance of success."""
-        return self.problem.success(self.estimate.draws)
-
-    @cached
-    def tables(self) -> Tables:
-        """For each draw, the log-probabilities of answers and of the population."""
-        return self.problem.tables(self.estimate.draws)
-
-    @cached
-    def mean_tables(self) -> Tables:
-        """As one draw: those that the fit reports."""
-        population = self.tables.population.logsumexp(0, keepdim=True) - math.log(self.n_draws)
-        return Tables(log_chances(self.success.mean(0, keepdim=True)), population)
-
-    @cached
-    def point(self) -> Values:
-        """The parameters as one draw: the estimate, or the mean of the draws."""
-        return {name: value.mean(0, keepdim=True) for name, value in self.estimate.draws.items()}
-
-    @cached
-    def covariance(self) -> information.Covariance | None:
-        return information.covariance(self.problem, self.point, self.prior)
 
     @cached
     def log_likelihood(self) -> float:
         """At the reported probabilities of the items and the population. It never includes the prior."""
-        return float(self.problem.marginaliser.expect(self.mean_tables)[0]) if len(self.data) else 0.0
+        return (
+            float(self.problem.marginaliser.expect(self.mean_tables)[0]) / self.problem.worth if len(self.data) else 0.0
+        )
 
     @cached
     def n_parameters(self) -> int:
         """The parameters that these items can identify; beyond 3,000, all free parameters."""
         return information.identified(self.problem)
-
-    def _onward(self, problem: LCDMProblem, tolerance: float) -> Engine:
-        """The engine that goes from this fit to a maximum of the problem near it."""
-        start = {name: self.point[name] for name in problem.priors | problem.extension.priors}
-        if problem.listed and not problem.model.extensions:
-            return EM(tolerance=tolerance, start=start)
-        return QuasiNewton(start=start)
-
-    @cached
-    def maximum(self) -> Self:
-        """The maximum-likelihood fit, without any extension: this one, or the one reached from it."""
-        if not self.estimate.draws or (not self.prior and not self.model.extensions):
-            return self
-        model = self.model.unextended if self.model.extensions else self.model
-        problem = self.problem if model is self.model else model.bind(self.data, self.device)
-        with isolated(self.seed, self.device):
-            found = self._like(model, self._onward(problem, 1e-4).run(problem, False), False)
-        found.problem = problem
-        return found
-
-    @property
-    def approximation(self) -> str:
-        size = self.problem.size
-        if self.n_draws == 1 and 0 < size <= MAX_DENSE and size * self.problem.cost <= MAX_LAPLACE_WORK:
-            return "Laplace"
-        return super().approximation
-
-    @cached
-    def laplace(self) -> Laplace | None:
-        if self.approximation != "Laplace":
-            return None
-        with isolated(0, self.device), torch.no_grad():
-            density = Density(self.problem)
-            return Laplace(density.space, density.laplace(self.estimate.draws))
 
     def values_for(self, problem: BoundModel) -> Values:
         if not pd.Index(sorted({""} if problem.data.groups is None else set(problem.data.groups))).equals(
@@ -145,13 +67,6 @@ class LCDMFit(Fit):
     def bic(self) -> float:
         """At the maximum of the likelihood, counting identified parameters and students with an answer and a weight."""
         return math.log(max(self.problem.n_counted, 1)) * self.n_parameters - 2 * self.maximum.log_likelihood
-
-    @cached
-    def _thinned(self) -> Tables:
-        return posteriors.thinned(self.problem, self.tables)
-
-    def _ask(self, data: Responses, ask: Callable[[Posterior], Tensor], width: int = 0) -> np.ndarray:
-        return posteriors.by_student(self.problem, self._thinned, data, ask, width)
 
     def _clamped(self, data: Responses, ask: Callable[[Posterior], Tensor]) -> np.ndarray:
         return self._ask(data, lambda posterior: ask(posterior).clamp_(0, 1))
@@ -279,6 +194,8 @@ class LCDMFit(Fit):
         check_scale(scale)
         errors: Any = None
         if bootstrap and self.estimate.draws:
+            if self.data.survey.complex:
+                raise DataError("The standard errors allow for the clusters or replicates. Leave out bootstrap=.")
             if self.n_draws > 1 or bootstrap < 2:
                 raise DataError("The bootstrap needs a point estimate (engine='pso-em') and two or more resamples.")
             runs = each(partial(_resampled, self), [(seed, b) for b in range(bootstrap)], jobs, "Bootstrap")
@@ -359,7 +276,7 @@ class LCDMFit(Fit):
 
     @property
     def weights(self) -> np.ndarray:
-        return self.problem.weights
+        return self.problem.weights / self.problem.worth
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         problem, labels = self.problem, lcdm_labels(self.problem)
@@ -397,13 +314,13 @@ class LCDMFit(Fit):
         ]
 
     def _details(self) -> list[str]:
-        if not self.problem.listed:
-            return super()._details()
-        common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
-        return [
-            *super()._details(),
-            f"Commonest patterns (of {listed(self.model.qmatrix.declared_attributes, 16)})\n{common}",
-        ]
+        details = super()._details()
+        if self.problem.listed:
+            common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
+            details.append(f"Commonest patterns (of {listed(self.model.qmatrix.declared_attributes, 16)})\n{common}")
+        more = ["prevalence()", "item_parameters()", *["correlations()"] * self.model.listable]
+        more += ["effects()"] * (self.data.survey.covariates is not None)
+        return [*details, f"With standard errors: {', '.join(more)}"] if len(self.data) else details
 
 
 def _some(data: Responses, students: np.ndarray) -> Responses:

@@ -1,7 +1,12 @@
-"""Draws around a point estimate by the weighted-likelihood bootstrap (Newton and Raftery, 1994)."""
+"""Modes under other weights: a survey's replicates, or the weighted-likelihood bootstrap (Newton and Raftery, 1994)."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,6 +20,7 @@ REPLICATES = 100
 CELLS = 2**22  # of the weights and parameters of one batch
 BLEND = 0.05  # toward the usual start: EM cannot leave a probability of 0 or 1
 TOLERANCE, MAX_STEPS = 0.01, 300
+FINE = 1e-4  # the tolerance for a jackknife, whose replicates differ little
 
 
 class _Reweighted(EMStep):
@@ -29,15 +35,40 @@ class _Reweighted(EMStep):
         return objective, torch.cat([onward, x[:, -1:]], 1)
 
 
+def bootstrap(problem: LatentClassProblem, values: Values, prior: bool, clusters: Any, n: int = REPLICATES) -> Values:
+    """(n, ...) the modes when each cluster's weights, or each student's, are multiplied by an exponential draw."""
+    unit = torch.as_tensor(
+        np.arange(problem.n_students) if clusters is None else pd.factorize(clusters)[0], device=problem.device
+    )
+
+    def multipliers(run: range) -> Tensor:
+        return torch.empty(len(run), int(unit.max()) + 1, device=problem.device).exponential_()[:, unit]
+
+    return _modes(problem, values, prior, n, multipliers, TOLERANCE)
+
+
+def replicated(problem: LatentClassProblem, values: Values, prior: bool, replicates: np.ndarray) -> Values:
+    """(1 + R, ...) the mode under the full weights, and under each replicate's multipliers (students, R)."""
+    table = torch.as_tensor(np.vstack([np.ones(len(replicates)), replicates.T]), device=problem.device)
+    return _modes(problem, values, prior, len(table), lambda run: table[run.start : run.stop], FINE)
+
+
 @torch.no_grad()
-def replicates(problem: LatentClassProblem, values: Values, prior: bool, n: int = REPLICATES) -> Values:
-    """(n, ...) the modes near ``values`` when every student's weight is multiplied by an exponential draw."""
+def _modes(
+    problem: LatentClassProblem,
+    values: Values,
+    prior: bool,
+    n: int,
+    multipliers: Callable[[range], Tensor],
+    tolerance: float,
+) -> Values:
     step, found = EMStep(problem, prior, as_start=True), []
     start = step.space.point(values).lerp(step.starts(1), BLEND)
-    with progress_bar("Bootstrap", n) as bar:
-        for some in start.expand(n, -1).split(max(1, CELLS // (problem.n_students + 16 * start.numel()))):
-            weights = some.new_empty(len(some), problem.n_students).exponential_() * some.new_tensor(problem.weights)
-            x = torch.cat([some, some.new_tensor(range(len(some)))[:, None]], 1)
-            found.append(squarem(_Reweighted(problem, prior, weights), x, MAX_STEPS, TOLERANCE, moved=True).x[:, :-1])
-            bar.update(len(some))
+    at_once = max(1, CELLS // (problem.n_students + 16 * start.numel()))
+    with progress_bar("Refits", n) as bar:
+        for run in (range(first, min(n, first + at_once)) for first in range(0, n, at_once)):
+            weights = multipliers(run) * start.new_tensor(problem.weights)
+            x = torch.cat([start.expand(len(run), -1), start.new_tensor(range(len(run)))[:, None]], 1)
+            found.append(squarem(_Reweighted(problem, prior, weights), x, MAX_STEPS, tolerance, moved=True).x[:, :-1])
+            bar.update(len(run))
     return step.space.result(torch.cat(found))

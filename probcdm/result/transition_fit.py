@@ -187,7 +187,7 @@ class TransitionFit(Fit):
         if self.approximation != "bootstrap":
             return self.estimate.draws
         with isolated(0, self.device):
-            return resampling.replicates(self.problem, self.estimate.draws, self.prior)
+            return resampling.bootstrap(self.problem, self.estimate.draws, self.prior, None)
 
     def _pool(self, n: int) -> Values:
         return self._uncertain
@@ -358,7 +358,7 @@ class TransitionFit(Fit):
     @cached
     def log_likelihood(self) -> float:
         """At the reported probabilities of the items and the population. It never includes the prior."""
-        return float(self.problem.marginaliser.expect(self.mean_tables)[0])
+        return float(self.problem.marginaliser.expect(self.mean_tables)[0]) / self.problem.worth
 
     @cached
     def n_parameters(self) -> int:
@@ -370,7 +370,7 @@ class TransitionFit(Fit):
 
     @property
     def weights(self) -> np.ndarray:
-        return self.problem.weights
+        return self.problem.weights / self.problem.worth
 
     def values_for(self, problem: BoundModel) -> Values:
         """As the sites of a problem that has learnt no prior."""

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probcdm.data.labels import as_text, listed
+from probcdm.data.labels import as_labels, as_text, listed
 from probcdm.data.readers.logs import from_log, log_columns, require_one_numbering
 from probcdm.data.readers.marks import MaxScore
 from probcdm.data.readers.scoring import Scoring, read_key
 from probcdm.data.readers.sources import Source, open_table
 from probcdm.data.readers.wide_answers import from_wide, returning_students, student_column
 from probcdm.data.responses import REPEATS, Responses
+from probcdm.data.survey import column_names
 from probcdm.errors import DataError, DataWarning
 
 
@@ -34,6 +35,9 @@ def read_responses(
     weights: Any = None,
     groups: Any = None,
     counts: Any = None,
+    covariates: Any = None,
+    clusters: Any = None,
+    replicates: Any = None,
     key: Any = None,
     max_score: Any = None,
     blank: str | None = None,
@@ -69,6 +73,8 @@ def read_responses(
         for each student.
     counts : str, Series or sequence, optional
         How many students each row stands for, given as ``groups`` is. Row ``r`` becomes ``r#1``, ``r#2`` and so on.
+    covariates, clusters, replicates : optional
+        As :func:`probcdm.fit` takes them.
     key : path, DataFrame, mapping or str, optional
         Each item's right answer, where the cells hold the students' choices; or the label of the row that holds them.
     max_score : "observed", float or mapping, optional
@@ -99,7 +105,10 @@ def read_responses(
         raise DataError(f"repeats must be one of {listed(REPEATS)}, not {repeats!r}.")
     if blank not in (None, "missing", "wrong"):
         raise DataError(f"blank must be 'missing' or 'wrong', not {blank!r}.")
-    extra = _several(extra) + [name for name in (weights, groups, counts, occasion) if isinstance(name, str)]
+    design = {"weights": weights, "groups": groups, "counts": counts, "clusters": clusters}
+    extra = _several(extra) + [name for name in (*design.values(), occasion) if isinstance(name, str)]
+    extra += column_names(covariates) + column_names(replicates)
+    design |= {"covariates": covariates, "replicates": replicates}
     if isinstance(source, Responses):
         if key is not None or max_score is not None or blank == "wrong" or summary_rows or order or occasion:
             raise DataError(
@@ -107,7 +116,7 @@ def read_responses(
                 "table, not Responses."
             )
         source = source.as_declared() if repeats is None else source.as_declared().keeping(repeats)
-        return source.carrying(extra).with_design(weights, groups, counts)
+        return source.carrying(extra).with_design(**design)
     if (
         isinstance(source, pd.DataFrame)
         and source.index.names == [None]
@@ -116,7 +125,7 @@ def read_responses(
     ):
         source = source.rename_axis("")  # the first column has another role, so the index holds the ids
     if isinstance(source, pd.DataFrame):
-        _require_same_order(source, {"weights": weights, "groups": groups, "counts": counts})
+        _require_same_order(source, design)
     table = open_table(source, "responses", sheet, header, encoding)
     extra = [as_text(table.column(name).name) for name in extra]
     summary_rows = None if summary_rows is None else _several(summary_rows)
@@ -135,14 +144,25 @@ def read_responses(
         data = from_wide(table, labels, scoring, key, extra, summary_rows)
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    return replace(data, sparse_settled=blank == "missing").with_design(weights, groups, counts)
+    data = _with_categories(data, source) if isinstance(source, pd.DataFrame) else data
+    return replace(data, sparse_settled=blank == "missing").with_design(**design)
+
+
+def _with_categories(data: Responses, frame: pd.DataFrame) -> Responses:
+    """Carried columns are text, but one that was a category stays one, so that its codes are not read as amounts."""
+    carried = data.carried.copy(deep=False)
+    for name, kind in frame.dtypes.items():
+        if isinstance(kind, pd.CategoricalDtype) and name in carried:
+            text = as_labels(pd.Index(carried[name])).astype(str)
+            carried[name] = pd.Categorical(text, as_labels(kind.categories).astype(str).append(text).unique())
+    return replace(data, carried=carried)
 
 
 def _require_same_order(frame: pd.DataFrame, by_student: dict[str, Any]) -> None:
     """A Series numbered from 0 is taken in order, but may come from the table as it was before sorting."""
     rows = pd.RangeIndex(len(frame))
     for what, given in by_student.items():
-        numbered = isinstance(given, pd.Series) and given.index.name is None and given.index.equals(rows)
+        numbered = isinstance(given, pd.Series | pd.DataFrame) and given.index.name is None and given.index.equals(rows)
         if numbered and not frame.index.equals(rows) and set(frame.index) == set(rows):
             raise DataError(
                 f"{what} is a Series whose index has the table's row numbers in another order. Pass "

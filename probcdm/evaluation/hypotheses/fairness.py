@@ -36,10 +36,9 @@ def _members(fit: LCDMFit, groups: Any) -> tuple[np.ndarray, pd.Index]:
     if labels is None:
         raise DataError("dif needs groups: pass groups=, a column's name or a label for each student.")
     codes, names = pd.factorize(labels, sort=True)
-    counted = (np.diff(fit.data.marks.indptr) > 0) & (fit.problem.weights > 0)
     if len(names) < 2:
         raise DataError(f"dif needs two or more groups, but every student is in {listed(names)}.")
-    if (small := np.bincount(codes, counted) < MIN_GROUP).any():
+    if (small := np.bincount(codes, fit.data.counted) < MIN_GROUP).any():
         raise DataError(
             f"Group {listed(names[small])} has fewer than {MIN_GROUP} students with answers, too few to test. Merge "
             "small groups, or leave them out."

@@ -120,7 +120,7 @@ def likelihood_ratio_test(
         If the declarations do not show that the models are nested. A rule or structure of your own is taken on trust.
     """
     null, wide = (listed_fit(fit, "likelihood_ratio_test") for fit in (restricted, full))
-    weights = [np.sort(fit.problem.weights) for fit in (null, wide)]
+    weights = [np.sort(fit.weights) for fit in (null, wide)]
     if not same_answers(null.data, wide.data) or not np.allclose(weights[0], weights[1]):
         raise DataError("The two fits were made on different answers or weights. Fit both to the same.")
     reason = why_not_nested(null, wide)

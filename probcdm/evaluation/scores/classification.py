@@ -60,7 +60,7 @@ def reliability(fit: Fit, by: str = "profile") -> Reliability:
     if by not in ("profile", "mastery"):
         raise DataError(f"by must be 'profile' or 'mastery', not {by!r}.")
     data, patterns = fit.data, fit.model.patterns
-    weights = fit.problem.weights * (np.diff(data.marks.indptr) > 0)
+    weights = fit.problem.weights * data.counted
     weights = weights / weights.sum()
     bits = patterns.astype(float)
     placed, shares, attributes, agreement = np.zeros(len(bits)), np.zeros(len(bits)), np.zeros((2, len(bits.T))), 0.0

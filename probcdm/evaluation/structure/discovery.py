@@ -78,10 +78,7 @@ def _rejected(restricted: LCDMFit, full: LCDMFit, alpha: float, inflation: float
 
 def _search(fit: LCDMFit, alpha: float) -> nx.DiGraph:
     """The transitive closure, on attributes' positions."""
-    graph, inflation = (
-        nx.DiGraph(),
-        np.average(fit.problem.weights, weights=fit.problem.weights),
-    )  # Kish's design effect
+    graph, inflation = nx.DiGraph(), np.average(fit.weights, weights=fit.weights)  # Kish's design effect
     settled = np.eye(fit.model.qmatrix.shape[1], dtype=bool)
     undecided = np.zeros_like(settled)  # neither direction was rejected: try again once another edge is in
     while True:

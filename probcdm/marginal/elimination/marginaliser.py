@@ -96,11 +96,9 @@ class Elimination:
     def impute(self, tables: Tables) -> tuple[Tensor, Tables]:
         return self._count(tables, True, self._weights(tables), self._drawn)
 
-    def _drawn(self, done: Pass, students: np.ndarray, weight: Tensor) -> Tables:
+    def _drawn(self, done: Pass, students: np.ndarray, _: Tensor) -> Tables:
         marks, (answers, cells) = self.roster.marks[students], map(torch.zeros_like, done.tables[:2])
-        chances = done.log_joint.softmax(1)[..., done.columns.of_student]
-        node = (chances[:, :-1].cumsum(1) < torch.rand_like(weight)[:, None]).sum(1, keepdim=True)
-        patterns = done.patterns(node)[:, 0]
+        node, patterns = done.drawn()
         wrong = torch.as_tensor(marks.data < 0, device=self.device)
         outcome = self.layout.groups(patterns)(*answered(marks, self.device)) + self.layout.n_groups * wrong
         cell = node.new_tensor(self.layout.families.cells(patterns.cpu().numpy())) + node.mT * cells.shape[2]

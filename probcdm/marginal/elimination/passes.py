@@ -202,6 +202,12 @@ class Pass:
             start += len(counts)
         return answers, students
 
+    def drawn(self) -> tuple[Tensor, Tensor]:
+        """From each student's posterior: an ability (P, 1, students), and a pattern (P, students, K)."""
+        chances = self.log_joint.softmax(1)[..., self.columns.of_student]
+        node = (chances[:, :-1].cumsum(1) < torch.rand_like(chances[:, :1], dtype=torch.float64)).sum(1, keepdim=True)
+        return node, self.patterns(node)[:, 0]
+
     def patterns(self, node: Tensor) -> Tensor:
         """(P, m, students, K) given m abilities for each (P, m, students): the likeliest after ``best``, else drawn."""
         plan, students = self.plan, self.columns.of_student

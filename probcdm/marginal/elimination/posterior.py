@@ -56,6 +56,9 @@ class NetworkPosterior:
                 result[:, items, run] += (by_group[draws][..., member] @ belief).sum(0)
         return result.div_(len(by_group)).permute(2, 0, 1)
 
+    def drawn_patterns(self) -> Tensor:
+        return torch.cat([done.drawn()[1][0] for *_, done in self._passes(self.factors)])
+
     def patterns(self) -> Tensor:
         raise NotImplementedError("Elimination lists no patterns.")
 

@@ -36,6 +36,10 @@ class Enumeration:
     def _each_student(self) -> Rows:
         return Rows(self.roster, np.arange(len(self.roster)), self.device)
 
+    @cached_property
+    def _one_cohort(self) -> Rows:
+        return self.on(Roster.alike(self.roster.marks))._each_student
+
     @property
     def cells(self) -> int:
         return len(self.classes)
@@ -54,6 +58,18 @@ class Enumeration:
             for _, mixture in Mixture.batches(self.classes, tables)
         ]
         return torch.cat(found)[:, torch.as_tensor(self.rows.row_of, device=self.device)]
+
+    def likelihoods(self, answers: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+        """Some draws, some students, and their answers' likelihood at each pattern (p, n, patterns), up to a factor."""
+        classes = self.classes
+        even = answers.new_zeros(len(answers), 1, len(classes.patterns))
+        for draws, mixture in Mixture.batches(classes, Tables(answers, even)):
+            for run, _, posterior in mixture.posteriors(self._one_cohort):
+                yield (
+                    draws,
+                    run,
+                    posterior[..., classes.of_pattern] * mixture.within if classes.any_merged else posterior,
+                )
 
     def expect(self, tables: Tables, float32: bool = False, weight: Tensor | None = None) -> tuple[Tensor, Tables]:
         mixture = Mixture(self.classes, tables)

@@ -56,6 +56,9 @@ class ListedPosterior:
             len(of_pattern), lambda _, m: lambda posterior: (posterior[..., of_pattern] * m.within).sum(0)
         )
 
+    def drawn_patterns(self) -> Tensor:
+        return self.classes.patterns[self.patterns().multinomial(1)[:, 0]]
+
     def best_patterns(self) -> Tensor:
         return self.classes.patterns[self.patterns().argmax(1)]
 

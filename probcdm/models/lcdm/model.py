@@ -45,7 +45,7 @@ class LCDMProblem(BoundDesign):
 
     @torch.no_grad()
     def learn(self) -> Values:
-        self.hold(learnt := learning.learn(self))
+        self.hold(learnt := self.hold_effective_size() | learning.learn(self))
         return learnt
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ class BoundDesign(BoundModel):
             self.cohort, self.cohorts = pd.factorize(data.groups, sort=True)
         self.n_cohorts = len(self.cohorts)
         self.weighted, weights = data.weights is not None, np.ones(len(data)) if data.weights is None else data.weights
-        counted = weights[(np.diff(data.marks.indptr) > 0) & (weights > 0)]
+        counted, self.worth = weights[data.counted], 1.0
         self.n_counted = len(counted)  # the sample size: students with an answer and a weight
         self.weights = weights / (counted.mean() if len(counted) else 1)
         if self.listed and self.n_cohorts * len(model.patterns) > MAX_SHARES:
@@ -65,7 +66,18 @@ class BoundDesign(BoundModel):
     def _by_population_part(self, population: Tensor) -> list[Tensor]:
         return [population if self.n_cohorts > 1 else population[:, 0]]
 
+    def hold_effective_size(self) -> Values:
+        """Unequal weights tell less than as many students do. Beside a prior they add up to Kish's effective size."""
+        if not self.weighted or not np.ptp(counted := self.weights[self.data.counted]):
+            return {}
+        worth = self.worth * counted.sum() / np.square(counted).sum()
+        self.hold(learnt := {"student_worth": self.groups[0].tensor([worth])})
+        return learnt
+
     def hold(self, learnt: Values) -> None:
+        if (worth := float(learnt.get("student_worth", self.worth))) != self.worth:
+            self.weights, self.worth = self.weights * (worth / self.worth), worth
+            self.marginaliser = self.marginaliser.on(replace(self.marginaliser.roster, weight=self.weights))
         self.parts: list[BoundPart] = [*self.item_parts, *self._population_parts(learnt)]
         for part in self.parts:
             part.hold(learnt)

@@ -119,7 +119,7 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
     import xarray as xr
 
     # The observations are the students who count in the likelihood.
-    counted = (np.diff(fit.data.marks.indptr) > 0) & (fit.weights > 0)
+    counted = fit.data.counted
     data = (fit.data if counted.all() else fit.data.take(np.flatnonzero(counted))).as_declared()
     students, kept = {"student": np.asarray(data.students)}, counted[fit.model.triples(fit.data)[0]]
     attributes = {

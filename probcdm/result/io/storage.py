@@ -22,6 +22,7 @@ from probcdm.data import Responses
 from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.coding import Coding
 from probcdm.data.labels import as_labels
+from probcdm.data.survey import Survey
 from probcdm.errors import DataError
 from probcdm.files import atomic, expanded
 from probcdm.inference import Estimate
@@ -59,17 +60,33 @@ def _coding(coding: Coding, items: pd.Index) -> list[Any]:
     return [None if coding.most.empty else coding.full_marks(items), coding.keys(items), coding.options]
 
 
+def _covariate(column: pd.Series) -> list[Any]:
+    return [column.cat.codes, column.cat.categories] if column.dtype == "category" else [column]
+
+
+def _survey(labels: dict[str, Any], replicates: np.ndarray | None) -> Survey:
+    covariates, clusters = labels.get("covariates") or {}, labels.get("clusters")
+    columns = {name: pd.Categorical.from_codes(*own) if own[1:] else own[0] for name, own in covariates.items()}
+    return Survey(
+        pd.DataFrame(columns) if columns else None, clusters and pd.Series(clusters[1], name=clusters[0]), replicates
+    )
+
+
 def _answers(data: Responses) -> dict[str, np.ndarray]:
+    covariates, clusters = data.survey.covariates, data.survey.clusters
     labels = {
         "students": data.students,
         "carried": {name: as_labels(pd.Index(column)) for name, column in data.carried.items()},
         "groups": None if data.groups is None else [data.groups.name, data.groups],
+        "clusters": None if clusters is None else [clusters.name, clusters],
+        "covariates": None if covariates is None else {name: _covariate(own) for name, own in covariates.items()},
         "repeats": [data.repeats, data.kept],
         "coding": data.coding and _coding(data.coding, data.items),
     }
     arrays = {"marks": data.marks.data, "items": data.marks.indices, "starts": data.marks.indptr}
     arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
-    return arrays if data.weights is None else arrays | {"weights": data.weights}
+    weights = {"weights": data.weights, "replicates": data.survey.replicates}
+    return arrays | {name: own for name, own in weights.items() if own is not None}
 
 
 def _attempts(log: Attempts) -> dict[str, np.ndarray]:
@@ -116,7 +133,9 @@ def _responses(stored: Arrays, items: pd.Index, notes: list[str]) -> Responses:
         most, key, options = labels["coding"]
         most, key = pd.Series(most, most and items, dtype=float), pd.Series(key, items, dtype=object)
         data = replace(data, coding=Coding(most, False, key[key != ""], pd.Index(options, dtype=object)))
-    return replace(data, attempts=attempts, repeats=repeats, kept=kept)
+    return replace(
+        data, attempts=attempts, repeats=repeats, kept=kept, survey=_survey(labels, arrays.get("replicates"))
+    )
 
 
 def write(fit: Saved, path: str | os.PathLike[str]) -> None:
