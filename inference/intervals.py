@@ -1,6 +1,6 @@
 """How often the population's 95% intervals hold the truth. The simulator is not the package's own.
 
-python inference/coverage.py [--runs 200] [DESIGN ...]
+python inference/intervals.py [--runs 200] [DESIGN ...]
 
 Attributes are normal traits cut at thresholds. Sex and a number move them unequally, so no logistic model is exact.
 """
