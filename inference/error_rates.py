@@ -1,16 +1,21 @@
 """How often each test of pc.evaluation rejects a true model at the 5% level, and how often it finds a planted fault.
 
 python inference/error_rates.py analytic --runs 200
+python inference/error_rates.py real --runs 200 [--data FOLDER]
 python inference/error_rates.py marks --runs 200
 python inference/error_rates.py bootstrap --runs 200
 python inference/error_rates.py faults --runs 50
 """
 
 import argparse
+import warnings
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 import probcdm as pc
 from probcdm import evaluation as ev
@@ -20,6 +25,7 @@ SIMPLER = ["dina", "acdm", "dino", "crum", "rrum"]
 ROWS = [[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 4 + [[1, 1, 0], [1, 0, 1], [0, 1, 1]] * 3
 Q = pd.DataFrame(ROWS, [f"i{j}" for j in range(len(ROWS))], ["a", "b", "c"])
 CHAIN = [("a", "b"), ("b", "c")]
+REAL = ["pisa00", "fraction", "timss07"]
 DESIGNS = ["complete", "hierarchy", "weights", "timss07"]
 
 
@@ -53,6 +59,54 @@ def analytic(name, seed):
         "item pairs, any pair (Holm)": ev.item_pairs(fit)["flagged"].any(),
         "person fit, each student": persons["flagged"].mean(),
     }
+
+
+def answers_to(q, rules, students, random):
+    """Not by the package's simulator: attributes are normal traits, correlated at a half and cut."""
+    traits = random.normal(size=(students, 1)) + random.normal(size=(students, q.shape[1]))
+    mastery, columns = traits > random.uniform(-0.8, 0.6, q.shape[1]), {}
+    for item, needs in q.iterrows():
+        own, (low, high) = mastery[:, needs > 0], random.uniform([0.08, 0.75], [0.25, 0.92])
+        part = {"dina": own.all(axis=1), "dino": own.any(axis=1)}.get(
+            rules[item], own @ random.dirichlet([6] * needs.sum())
+        )
+        link, back = {"crum": (logit, expit), "rrum": (np.log, np.exp)}.get(rules[item], (np.asarray, np.asarray))
+        columns[item] = random.random(students) < back(link(low) + (link(high) - link(low)) * part)
+    return pd.DataFrame(columns).astype(int)
+
+
+def real(folder, students, seed):
+    """In even runs every item is DINA, and in odd ones the rules are mixed. One item is always DINO."""
+    warnings.simplefilter("ignore")
+    random, q = np.random.default_rng(seed), pd.read_csv(folder / "qmatrix.csv", index_col=0)
+    rules, several = pd.Series(random.choice(SIMPLER[: 5 if seed % 2 else 1], len(q)), q.index), q.sum(axis=1) > 1
+    rules[planted := random.choice(q.index[several])] = "dino"
+    answers = answers_to(q, rules, students, random)
+    fit = pc.fit(pc.LCDM(q), answers, "em")
+    tests, checked, items = ev.rule_tests(fit).tests["p_value"], ev.validate_qmatrix(fit), ev.item_fit(fit)["p_value"]
+    true = tests.reindex(list(rules[several].items()))
+    found = {
+        "rule, each item": (true.dropna() < LEVEL).mean(),
+        "rule, declined": true.isna().mean(),
+        "rule, DINO item found not DINA": tests.get((planted, "dina"), 1) < LEVEL,
+        "Q rows changed": len(checked.changes) / len(q),
+        "Q rows changed by PVAF": len(ev.validate_qmatrix(fit, "pvaf").changes) / len(q),
+        "Q rows not confirmed": len(checked.undecided) / len(q),
+        "item fit, each item": (items.dropna() < LEVEL).mean(),
+        "item fit, declined": items.isna().mean(),
+        "DIF, each item": (ev.dif(fit, random.permutation(students) % 2)["p_value"] < LEVEL).mean(),
+        "item pairs, any pair (Holm)": ev.item_pairs(fit)["flagged"].any(),
+        "person fit, each student": ev.person_fit(fit)["flagged"].mean(),
+    }
+    with suppress(pc.DataError):  # fraction's LCDM has more parameters than there are pairs
+        found["M2"] = ev.model_fit(fit).p_value < LEVEL
+    if seed % 8 < 2:
+        item, wrong = random.choice(q.index[several]), q.copy()
+        wrong.loc[item, lost := random.choice(q.columns[q.loc[item] > 0])] = 0
+        if wrong[lost].any():
+            restored = ev.validate_qmatrix(pc.fit(pc.LCDM(wrong), answers, "em")).suggested
+            found["missing Q entry restored"] = restored.loc[item, lost] == 1
+    return found
 
 
 def marks(students, most, seed):
@@ -102,19 +156,26 @@ def faults(replicates, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("study", nargs="?", default="analytic", choices=["analytic", "marks", "bootstrap", "faults"])
+    parser.add_argument(
+        "study", nargs="?", default="analytic", choices=["analytic", "real", "marks", "bootstrap", "faults"]
+    )
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--designs", nargs="+", default=DESIGNS, choices=DESIGNS, help="of the analytic study")
+    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--replicates", type=int, default=19, help="of each bootstrap")
     parser.add_argument("--jobs", type=int)
     args = parser.parse_args()
     if args.study == "analytic":
         runs = {name: partial(analytic, name) for name in args.designs}
+    elif args.study == "real":
+        runs = {f"{name}, {n}": partial(real, args.data / name, n) for name in REAL for n in (300, 1000)}
     elif args.study == "marks":
         runs = {f"{n} students, {most} marks": partial(marks, n, most) for n, most in ((2000, 3), (500, 4))}
     else:
         runs = {"rejected": partial(bootstrap if args.study == "bootstrap" else faults, args.replicates)}
-    rates = pd.DataFrame({name: pc.study(run, args.runs, jobs=args.jobs).mean() for name, run in runs.items()})
+    rates = pd.DataFrame(
+        {name: pc.study(run, args.runs, jobs=args.jobs).astype(float).mean() for name, run in runs.items()}
+    )
     print(f"Per cent over {args.runs} runs\n{(100 * rates).round(1).to_string()}")
 
 

@@ -15,6 +15,7 @@ from probcdm.data.readers.cells import MISSING_MARKS, value
 from probcdm.errors import DataError
 
 Lookup = Callable[[Any, str], pd.Series]  # from a column's name or its values, and the argument's name
+MOST_DROPPED = 80  # replicates that are made from clusters
 ASTRAY = 0.3  # of its weight, by which a typical student's mean replicate weight may differ from it
 
 
@@ -49,6 +50,12 @@ class Survey:
         assert self.replicates is not None
         moved = np.square(self.replicates - 1).sum(axis=1)
         return float(1 / np.median(moved[moved > 1e-6]))
+
+    def jackknife(self) -> np.ndarray:
+        """Replicates that each drop a cluster or, where those are many, a random set of them."""
+        codes, names = pd.factorize(self.clusters, sort=True)
+        n = min(len(names), MOST_DROPPED)
+        return (np.random.default_rng(0).permutation(len(names))[codes, None] % n != np.arange(n)) * n / (n - 1)
 
     def take(self, rows: np.ndarray) -> Survey:
         own = {name: x for name, x in vars(self).items() if x is not None}

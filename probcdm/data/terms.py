@@ -51,7 +51,7 @@ class Terms:
         x = _columns(table, levels)
         centre = x.mean(axis=0) * (np.arange(len(names)) > 0)
         scale = np.where(np.isin(x, [0, 1]).all(axis=0), 1, 2 * x.std(axis=0))
-        left = abs(np.linalg.qr((x - centre) / scale, "r").diagonal())
+        left = abs(np.diag(np.linalg.qr((x - centre) / scale, "r")))
         if (tied := left < 1e-6 * len(x) ** 0.5).any():
             raise DataError(
                 f"The term {names[tied.argmax()]!r} follows from the covariates before it, so their effects cannot be "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -121,14 +121,16 @@ class LeftOut(NamedTuple):
     later: Tensor  # the credit that this item's later steps earned
 
 
-def left_out(fit: LCDMFit) -> Iterator[LeftOut]:
+def left_out(fit: LCDMFit, only: Iterable[int] | None = None) -> Iterator[LeftOut]:
+    """For each run of students, every row or only some."""
     success, owner, first, credit = success_table(fit), fit.model.qmatrix.owner, first_rows(fit), row_credit(fit)
     chances = torch.stack([torch.ones_like(success.T), 1 - success.T, success.T], 1).clamp(min=1e-15)
     ends = np.append(first[1:], len(owner))
     for run, right, seen, posterior in answered_rows(fit):
         earned, others = right * credit, (seen[:, first].sum(1) - 1).clamp(min=1)
         total = earned.sum(1)
-        for j, (start, end) in enumerate(zip(first[owner], ends[owner], strict=True)):
+        for j in range(len(owner)) if only is None else only:
+            start, end = first[owner[j]], ends[owner[j]]
             (rows,) = seen[:, j].nonzero(as_tuple=True)
             given = posterior[rows]
             # Dividing by this step's likelihood, and that of any after it, leaves the posterior given the rest.

@@ -93,11 +93,13 @@ class Posterior(Protocol):
     def best_patterns(self) -> Tensor:
         """(n, K) booleans."""
 
-    def drawn_patterns(self) -> Tensor:
-        """(n, K) booleans, at random, given one draw of the tables."""
-
     def patterns(self) -> Tensor:
         """(n, patterns), if they are listed."""
+
+
+class StaticPosterior(Posterior, Protocol):
+    def drawn_patterns(self) -> Tensor:
+        """(n, K) booleans, at random, given one draw of the tables."""
 
 
 class Marginaliser(Protocol):

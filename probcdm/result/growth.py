@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
 from probcdm.marginal.chains.occasions import start_and_moves
@@ -60,3 +61,11 @@ def intervals(draws: np.ndarray, estimate: np.ndarray | None, least: float) -> p
         estimate = estimate.ravel()
         low, high = (estimate - Z * se).clip(min=least), (estimate + Z * se).clip(max=1)
     return pd.DataFrame({"estimate": estimate, "se": se, "low": low, "high": high})
+
+
+def widened(table: pd.DataFrame, refits: np.ndarray, factor: float, freedom: int, least: float) -> pd.DataFrame:
+    """Where a survey's design gives more: ``refits`` (1 + R, ...) are the mode's value, and then its replicates'."""
+    se = np.sqrt(factor * np.square(refits[1:] - refits[0]).sum(axis=0)).ravel()
+    low, high = (table["estimate"] + sign * stdtrit(freedom, 0.975) * se for sign in (-1, 1))
+    ends = {"low": np.minimum(table["low"], low.clip(least)), "high": np.maximum(table["high"], high.clip(upper=1))}
+    return table.assign(se=np.maximum(table["se"], se), **ends)

@@ -28,8 +28,9 @@ from probcdm.models.temporal.transition.model import TransitionProblem
 from probcdm.program.sites import Values, n_draws
 from probcdm.result import categories, information, posteriors, resampling
 from probcdm.result.base import Fit
-from probcdm.result.growth import Held, intervals, pattern_shares
+from probcdm.result.growth import Held, intervals, pattern_shares, widened
 from probcdm.result.item_table import check_scale, free_terms, item_table
+from probcdm.result.population.tables import groups_of
 from probcdm.result.site_labels import transition_labels
 from probcdm.runtime import cached, isolated
 
@@ -189,6 +190,19 @@ class TransitionFit(Fit):
         with isolated(0, self.device):
             return resampling.bootstrap(self.problem, self.estimate.draws, self.prior, None)
 
+    @cached
+    def _by_design(self) -> tuple[Values, float, int]:
+        """The mode, then its replicates under the survey design; the factor of their variance, and its freedom."""
+        survey, start = self.data.survey, {name: value[-1:] for name, value in self.estimate.draws.items()}
+        with isolated(0, self.device):
+            table = survey.replicates if survey.replicates is not None else survey.jackknife()
+            found = resampling.replicated(self.problem, start, self.prior, table)
+        return found, replace(survey, replicates=table).variance_factor, table.shape[1] - (survey.replicates is None)
+
+    @cached
+    def _held_by_design(self) -> Held:
+        return self._held(self._by_design[0])
+
     def _pool(self, n: int) -> Values:
         return self._uncertain
 
@@ -237,6 +251,8 @@ class TransitionFit(Fit):
         """Of a quantity whose leading dimensions, after the draws, are those of ``doubts``."""
         point = quantity(self._held(self.estimate.draws).mixed(weights)) if self.n_draws == 1 else None
         table = intervals(quantity(self._uncertain_held.mixed(weights)), point, least)
+        if self.data.survey.complex:
+            table = widened(table, quantity(self._held_by_design.mixed(weights)), *self._by_design[1:], least)
         table["note"] = doubts.ravel().repeat(len(table) // doubts.size)
         if self.approximation == "point estimate":
             table["note"] = table["note"].replace("", "a mode of an extended model: fit by SVI or NUTS")
@@ -264,8 +280,17 @@ class TransitionFit(Fit):
         )
         return self._by_span(table, spans)
 
-    def prevalence(self, *, group: Any = None) -> pd.DataFrame:
-        """The share of the population, or of one group, that holds each attribute: by occasion and attribute."""
+    def prevalence(self, by: Any = None, *, group: Any = None) -> pd.DataFrame:
+        """The share of the population, or of one group, that holds each attribute: by occasion and attribute.
+
+        ``by`` names the column of the groups that were fitted, and gives them all.
+        """
+        if by is not None:
+            if group is not None or not groups_of(self.data, by)[2]:
+                raise DataError(
+                    "A Transition's by= takes the groups that were fitted, and no group=. Fit with groups=."
+                )
+            return pd.concat({name: self.prevalence(group=name) for name in self.problem.cohorts}, names=["group"])
         weights, each = self._weights(group), [(t, t) for t in range(len(self.occasions))]
         index = pd.MultiIndex.from_product([self.occasions, self.model.qmatrix.attributes.rename("attribute")])
         return self._table(lambda held: held.at, weights, self._doubts(each, weights)).set_axis(index)

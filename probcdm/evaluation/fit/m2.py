@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.special import chdtr, chdtrc, chdtri, chndtrinc
 from torch import Tensor
@@ -24,6 +25,7 @@ from probcdm.evaluation.latent import (
     squared_weights,
     success_table,
 )
+from probcdm.evaluation.printing import Printed, one_row
 from probcdm.evaluation.significance import check_share, chi_square
 from probcdm.marginal.patterns import distinct_rows
 from probcdm.program.sites import Values
@@ -36,8 +38,8 @@ BLOCK = 2**22  # cells of a table with a column for each moment
 INSTEAD = "item_pairs, srmsr and item_fit still apply."
 
 
-@dataclass(frozen=True)
-class ModelFit:
+@dataclass(frozen=True, repr=False)
+class ModelFit(Printed):
     """M2 with its degrees of freedom and p-value, the RMSEA that follows from it, and the SRMSR."""
 
     m2: float
@@ -46,6 +48,12 @@ class ModelFit:
     rmsea: float
     rmsea_interval: tuple[float, float]
     srmsr: float
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        low, high = self.rmsea_interval
+        test = {"M2": self.m2, "df": self.df, "p_value": self.p_value}
+        sizes = {"RMSEA": self.rmsea, "90% low": low, "90% high": high, "SRMSR": self.srmsr}
+        return {"Model fit": one_row(test | sizes)}
 
 
 class _Moments:

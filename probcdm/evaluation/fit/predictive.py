@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
+from probcdm.evaluation.printing import Printed
 from probcdm.result import Fit
 from probcdm.runtime import isolated, progress_bar
 from probcdm.settings import COUNT
@@ -16,8 +17,8 @@ from probcdm.settings import COUNT
 MIN_STUDENTS = 20  # who answered both items of a pair
 
 
-@dataclass(frozen=True)
-class PredictiveCheck:
+@dataclass(frozen=True, repr=False)
+class PredictiveCheck(Printed):
     """Observed statistics beside their replicates: the mean, a 95% band, and the share that lie above.
 
     A ``p_value`` near 0 or 1 marks misfit. ``totals`` counts students by total score, and ``pairs`` has the
@@ -26,6 +27,10 @@ class PredictiveCheck:
 
     totals: pd.DataFrame
     pairs: pd.DataFrame
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        worst = self.pairs.iloc[np.argsort(-abs(self.pairs["p_value"].to_numpy() - 0.5), kind="stable")[:10]]
+        return {"Students by total score": self.totals, "Log odds ratios of the pairs that fit worst": worst}
 
 
 def _table(observed: np.ndarray, replicates: np.ndarray, index: pd.Index) -> pd.DataFrame:

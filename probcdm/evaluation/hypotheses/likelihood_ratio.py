@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
 
 from probcdm.errors import DataError
@@ -15,6 +16,7 @@ from probcdm.evaluation.latent import (
     listed_fit,
     pattern_shares,
 )
+from probcdm.evaluation.printing import Printed, one_row
 from probcdm.evaluation.refits import refit, start_from
 from probcdm.evaluation.scores.comparison import same_answers
 from probcdm.evaluation.significance import chi_square
@@ -30,8 +32,8 @@ from probcdm.simulation import simulate
 REPLICATES = 500
 
 
-@dataclass(frozen=True)
-class LikelihoodRatio:
+@dataclass(frozen=True, repr=False)
+class LikelihoodRatio(Printed):
     """A likelihood-ratio test. A small p-value speaks against the restricted model.
 
     Attributes
@@ -52,6 +54,11 @@ class LikelihoodRatio:
     p_value: float
     method: str
     replicates: np.ndarray = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        row = {"statistic": self.statistic, "df": self.df, "p_value": self.p_value}
+        by = f"{len(self.replicates)} bootstrap replicates" if len(self.replicates) else self.method
+        return {f"Likelihood-ratio test, by {by}": one_row(row)}
 
 
 def check_replicates(number: int, name: str = "bootstrap", least: int = 1) -> None:

@@ -1,37 +1,38 @@
-"""Wald tests of whether a simpler rule would do for an item."""
+"""Tests of whether a simpler rule would do for an item."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import torch
 
 from probcdm.errors import DataError
+from probcdm.evaluation.hypotheses.sparest import SIMPLER, full_lcdm, regular, rule_space, sparest, testable
 from probcdm.evaluation.latent import (
     first_rows,
     listed_fit,
 )
-from probcdm.evaluation.refits import redeclared, refit
+from probcdm.evaluation.printing import Printed
+from probcdm.evaluation.refits import refit
 from probcdm.evaluation.significance import check_share, chi_square, complement, wald
-from probcdm.marginal.patterns import distinct_rows
-from probcdm.models.lcdm.items.groups import Lattice
-from probcdm.models.lcdm.items.linear import LINKS, effects
+from probcdm.models import LCDM
+from probcdm.models.lcdm.items.linear import LINKS
 from probcdm.models.lcdm.items.part import EDGE
-from probcdm.models.lcdm.items.rules import RULES, BuiltInRule, LogLinearRule
 from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, covariance, identified
 
-SIMPLER = ("dina", "dino", "acdm", "crum", "rrum")
+UNIDENTIFIED = "not identified: the other items do not tell apart the students on whom the rules differ"
 TOLERANCE = 1e-5  # of refits: Wald statistics are sensitive to where on a flat ridge EM stops
 
 
-@dataclass(frozen=True)
-class RuleTests:
-    """Wald tests of simpler rules.
+@dataclass(frozen=True, repr=False)
+class RuleTests(Printed):
+    """Tests of simpler rules.
 
     Attributes
     ----------
@@ -40,10 +41,21 @@ class RuleTests:
     suggested : pandas.Series
         For each item, the rule with the largest p-value, or "lcdm" if all are rejected. ``LCDM`` takes it
         as its ``rule``.
+    declined : pandas.Series
+        By item and rule: why the answers cannot test it.
+    method : str
+        "Wald" or "score".
     """
 
     tests: pd.DataFrame
     suggested: pd.Series
+    declined: pd.Series
+    method: str
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        p = self.tests["p_value"].unstack(sort=False).rename_axis(columns=None)
+        p = p.join(self.suggested.rename("suggested"))
+        return {f"P-values of {self.method} tests of simpler rules": p, "Not tested": self.declined.to_frame()}
 
 
 def check_information(information: str) -> None:
@@ -72,30 +84,49 @@ def uncertainty(best: LCDMFit, information: str) -> tuple[np.ndarray, np.ndarray
     return found.root.cpu().numpy(), found.unknown.cpu().numpy()
 
 
-def _restrictions(lattice: Lattice, rule: BuiltInRule) -> tuple[str, np.ndarray]:
-    """A link, and contrasts of the linked success probabilities that the rule makes zero."""
-    if rule.order is not None:
-        return rule.link, complement(effects(lattice, rule.order)[1])
-    group = distinct_rows(rule.reduce(lattice.bits))[1]
-    return "identity", complement(np.eye(group.max() + 1)[group])
-
-
 def _saturated(fit: LCDMFit) -> LCDMFit:
-    model = fit.model
-    rules = [model.rules[j] if j in model.fixed else LogLinearRule() for j in first_rows(fit)]
-    if not model.monotone and rules == model.item_rules:
+    model = full_lcdm(fit, monotone=False)
+    if not fit.model.monotone and model.item_rules == fit.model.item_rules:
         check_size(fit.problem, "The sample")
         return fit.maximum
-    model = redeclared(model, rule=rules, monotone=False)
     check_size(model.bind(fit.data, fit.device), "The sample")
     return refit(fit, model, tolerance=TOLERANCE)
+
+
+def _wald_statistics(best: LCDMFit, information: str) -> np.ndarray:
+    """As ``Sparest.statistics``, at the full LCDM's maximum."""
+    model, success = best.model, best.success[0].clamp(EDGE, 1 - EDGE)
+    (root, unknown), space = uncertainty(best, information), cache(rule_space)
+    linked = {
+        name: torch.stack([link.forward(success), 1 / link.slope(success)]).cpu().numpy()
+        for name, link in LINKS.items()
+    }
+    found, rows = np.zeros((len(model.item_rules), len(SIMPLER), 2)), np.array(testable(model), dtype=int)
+    for item, (r, name) in product(np.unique(model.qmatrix.owner[rows]), enumerate(SIMPLER)):
+        pieces = []
+        for j in rows[model.qmatrix.owner[rows] == item]:
+            own, (link, allowed) = model.groups_of(j), space(model.lattices[j], name)
+            (value, slope), contrasts = linked[link][:, own], complement(allowed)
+            scale = np.linalg.norm(contrasts * slope, axis=1, keepdims=True)
+            gradient = contrasts * slope / scale
+            pieces.append([contrasts @ value / scale[:, 0], gradient @ root[own], gradient @ unknown[own]])
+        found[item, r] = wald(*map(np.concatenate, zip(*pieces, strict=True)))
+    return found
+
+
+def _simplifying(model: LCDM, rows: list[int]) -> list[tuple[int, int]]:
+    """The items and rules, by position, such that the rule restricts one of these rows."""
+    restricts = cache(lambda lattice, name: len(complement(rule_space(lattice, name)[1])) > 0)
+    pairs = product(rows, enumerate(SIMPLER))
+    return sorted({(model.qmatrix.owner[j], r) for j, (r, name) in pairs if restricts(model.lattices[j], name)})
 
 
 def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") -> RuleTests:
     """Test DINA, DINO, A-CDM, C-RUM and R-RUM against the full LCDM, item by item.
 
-    The tests need the full LCDM's unconstrained maximum, which is fitted here if ``fit`` is not that. An item's steps
-    are tested together, and one with coded distractors is not tested.
+    With an item for each attribute alone and ten students for each parameter, they are Wald tests at the full LCDM's
+    unconstrained maximum. Otherwise they are score tests, from a fit with the simplest rules that will do. An item's
+    steps are tested together, and one with coded distractors is not tested.
 
     Parameters
     ----------
@@ -103,7 +134,7 @@ def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") 
     alpha : float
         A rule whose p-value is lower is not suggested.
     information : {"complete", "items"}
-        "items" takes the class shares as known, as the R package GDINA does by default.
+        "items" gives Wald tests whatever the design, with the class shares taken as known, as the R package GDINA does.
 
     Returns
     -------
@@ -111,36 +142,27 @@ def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") 
     """
     check_share(alpha)
     check_information(information)
-    best = _saturated(listed_fit(fit, "rule_tests"))
-    model, success = best.model, best.success[0].clamp(EDGE, 1 - EDGE)
-    root, unknown = uncertainty(best, information)
-    linked = {
-        name: torch.stack([link.forward(success), 1 / link.slope(success)]).cpu().numpy()
-        for name, link in LINKS.items()
-    }
-    restrictions = cache(lambda lattice, name: _restrictions(lattice, RULES[name]()))
-    rows, items, first = [], model.qmatrix.by_item.items.rename("item"), first_rows(best)
-    for item, steps in zip(items, np.split(np.arange(len(model.rules)), first[1:]), strict=True):
-        free = [
-            j
-            for j in steps.tolist()
-            if len(model.lattices[j]) > 2 and j not in model.fixed and not model.lattices[j].flat
-        ]
-        for name in SIMPLER if free else ():
-            pieces = []
-            for j in free:
-                own, (link, contrasts) = model.groups_of(j), restrictions(model.lattices[j], name)
-                value, slope = linked[link][:, own]
-                scale = np.linalg.norm(contrasts * slope, axis=1, keepdims=True)
-                gradient = contrasts * slope / scale
-                pieces.append([contrasts @ value / scale[:, 0], gradient @ root[own], gradient @ unknown[own]])
-            statistic, df = wald(*map(np.concatenate, zip(*pieces, strict=True)))
+    fit = listed_fit(fit, "rule_tests")
+    model, direct = full_lcdm(fit), information == "items" or regular(fit)
+    items, first, rows, declined = model.qmatrix.by_item.items.rename("item"), first_rows(fit), [], []
+    if free := testable(model):
+        found = _wald_statistics(_saturated(fit), information) if direct else sparest(fit).statistics
+        for item, r in _simplifying(model, free):
+            (statistic, df), row = found[item, r], (items[item], SIMPLER[r])
             if df:
-                rows.append((item, name, statistic, df, float(chi_square(statistic, df))))
+                rows.append((*row, statistic, int(df), float(chi_square(statistic, df))))
+            else:
+                declined.append((*row, UNIDENTIFIED))
     tests = pd.DataFrame(rows, columns=["item", "rule", "statistic", "df", "p_value"])
     chosen = {item: name for item, name, *_, p in sorted(rows, key=lambda row: row[-1]) if p >= alpha}
     suggested = [
         model.rules[j].name if j in model.fixed else chosen.get(item, "lcdm")
         for j, item in zip(first, items, strict=True)
     ]
-    return RuleTests(tests.set_index(["item", "rule"]), pd.Series(suggested, items, name="rule"))
+    reasons = pd.DataFrame(declined, columns=["item", "rule", "reason"]).set_index(["item", "rule"])["reason"]
+    return RuleTests(
+        tests.set_index(["item", "rule"]),
+        pd.Series(suggested, items, name="rule"),
+        reasons,
+        "Wald" if direct else "score",
+    )

@@ -14,13 +14,14 @@ from probcdm.evaluation.latent import (
     listed_fit,
     success_table,
 )
+from probcdm.evaluation.printing import Printed
 from probcdm.result import Fit
 
 BLOCK = 2**22  # cells of a table of students by patterns
 
 
-@dataclass(frozen=True)
-class Reliability:
+@dataclass(frozen=True, repr=False)
+class Reliability(Printed):
     """Classification accuracy and consistency.
 
     Attributes
@@ -39,6 +40,10 @@ class Reliability:
     consistency: float
     attributes: pd.DataFrame
     patterns: pd.Series
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        whole = pd.DataFrame({"accuracy": self.accuracy, "consistency": self.consistency}, ["whole pattern"])
+        return {"Classification": pd.concat([self.attributes, whole])}
 
 
 def reliability(fit: Fit, by: str = "profile") -> Reliability:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from probcdm.data import read_hierarchy, read_qmatrix
 from probcdm.errors import DataError
+from probcdm.evaluation.printing import Printed, one_row
 from probcdm.evaluation.scores.agreement import mastery_columns
 
 EXACT = 50  # pairs up to which a test without ties or zeros is exact
@@ -102,14 +104,17 @@ def passing_ratio(mastery: Any, hierarchy: Any, alpha: float = 0.05) -> float:
     return float(np.mean(np.concatenate(p) < alpha))
 
 
-@dataclass(frozen=True)
-class HierarchyCheck:
+@dataclass(frozen=True, repr=False)
+class HierarchyCheck(Printed):
     """Over ``pairs`` of student and edge: the mean of parent's less child's share right, and Wilcoxon's test."""
 
     pairs: int
     mean_difference: float
     statistic: float
     p_value: float
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"Prerequisites against what depends on them": one_row(vars(self))}
 
 
 def hierarchy_check(responses: Any, q: Any, hierarchy: Any) -> HierarchyCheck:

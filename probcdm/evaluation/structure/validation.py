@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from probcdm.errors import DataError
+from probcdm.evaluation.hypotheses.conditional import given_others
+from probcdm.evaluation.hypotheses.sparest import regular, sparest
 from probcdm.evaluation.latent import (
     NEAR_END,
     answered_rows,
@@ -18,11 +20,12 @@ from probcdm.evaluation.latent import (
     class_of,
     distinct,
     listed_fit,
-    member,
     pattern_shares,
     squared_weights,
 )
+from probcdm.evaluation.printing import Printed
 from probcdm.evaluation.significance import check_share, chi_square, complement, wald
+from probcdm.evaluation.structure.revision import Revision
 from probcdm.marginal.patterns import pattern_names
 from probcdm.result import Fit, LCDMFit
 
@@ -31,8 +34,8 @@ MAX_CELLS = 2**26  # of the table of distinct rows by classes
 MAX_NEEDED = 8  # attributes that the stepwise search gives one item
 
 
-@dataclass(frozen=True)
-class QValidation:
+@dataclass(frozen=True, repr=False)
+class QValidation(Printed):
     """A suggested Q-matrix. It is a proposal for whoever knows the items to judge.
 
     Attributes
@@ -43,11 +46,19 @@ class QValidation:
         For each item that changed: the attributes to add and to remove, and the PVAF before and after.
     pvaf : pandas.DataFrame
         Items by candidate rows such as "101": the proportion of variance accounted for.
+    undecided : pandas.Series
+        Under an incomplete Q-matrix or in a small sample, for each item that has any: the attributes that are kept
+        because the answers can neither confirm them nor rule them out.
     """
 
     suggested: pd.DataFrame
     changes: pd.DataFrame
     pvaf: pd.DataFrame
+    undecided: pd.Series
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        title = f"{len(self.changes)} of {len(self.suggested)} rows of the Q-matrix would change"
+        return {title: self.changes, "Kept, but not confirmed": self.undecided.to_frame()}
 
 
 def _class_parts(fit: LCDMFit) -> Tensor:
@@ -81,8 +92,6 @@ class _Stepwise:
 
     def __init__(self, fit: LCDMFit, counts: Tensor, codes: Tensor, alpha: float) -> None:
         self.rows, self.class_of = distinct(fit), class_of(fit)
-        if len(self.rows) * len(member(fit)) > MAX_CELLS:
-            raise DataError("There are too many students and patterns for the stepwise search. Use method='pvaf'.")
         self.posterior = torch.cat([own for *_, own in answered_rows(fit)])
         self.marks, self.parts, self.squares = self.rows.marks.tocsc(), _class_parts(fit), squared_weights(fit)
         self.counts, self.codes, self.alpha = counts, codes, alpha
@@ -129,6 +138,10 @@ class _Stepwise:
 def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95, alpha: float = 0.05) -> QValidation:
     """Suggest, for each item, the fewest attributes that explain how its success rate varies between patterns.
 
+    Without an item for each attribute alone, or with under ten students for each parameter, the search would follow
+    chance. Whatever the method, a row then gains only attributes that score tests show it to need, and loses only those
+    that they show to be negligible.
+
     Parameters
     ----------
     fit : LCDMFit
@@ -160,20 +173,28 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
             f"Validation tries every set of attributes, and is limited to {MAX_ATTRIBUTES}; this Q-matrix has "
             f"{q.shape[1]}. Use item_fit, or validate parts of the test separately."
         )
-    best, digits = fit.maximum, 1 << np.arange(q.shape[1])[::-1]
+    direct = regular(fit)
+    if (method == "wald" or not direct) and len(distinct(fit)) * len(fit.model.patterns) > MAX_CELLS:
+        remedy = "Use method='pvaf'" if direct else "Validate a sample of the students"
+        raise DataError(f"There are too many students and patterns for the search. {remedy}.")
+    best, digits = fit.maximum if direct else sparest(fit).fit, 1 << np.arange(q.shape[1])[::-1]
     rows, declared = np.arange(2 ** q.shape[1])[:, None] & digits > 0, q.matrix @ digits
     codes = torch.as_tensor(best.model.patterns @ digits, device=best.device)
     counts = torch.stack(class_counts(best)).mT[..., class_of(best)] * _class_parts(best)
     pvaf, chosen = _pvaf(counts, codes, q.shape[1]), declared.copy()
-    stepwise = _Stepwise(best, counts, codes, alpha) if method == "wald" else None
-    sizes = rows.sum(axis=1)
+    stepwise = _Stepwise(best, counts, codes, alpha) if method == "wald" and direct else None
+    sizes, doubted = rows.sum(axis=1), np.zeros_like(declared)
     for j in np.flatnonzero(~np.isnan(pvaf[:, -1])).tolist():
         own = pvaf[j] + 1e-9 * (np.arange(len(rows)) & ~declared[j] == 0)  # ties go to the declared attributes
-        chosen[j] = (
-            stepwise.search(j, own, threshold)
-            if stepwise
-            else np.where(own >= threshold, own - sizes, -np.inf).argmax()
-        )
+        if not direct:
+            ((_, given),) = given_others(best, {j: np.arange(len(codes))})
+            revision = Revision(given, codes.cpu().numpy(), digits.tolist(), alpha)
+            chosen[j], doubted[j] = revision.revise(int(declared[j]), own[declared[j]] < threshold)
+        elif stepwise:
+            chosen[j] = stepwise.search(j, own, threshold)
+        else:
+            chosen[j] = np.where(own >= threshold, own - sizes, -np.inf).argmax()
+    open_rows = rows[doubted] & ~(rows[chosen] @ best.model.ancestors)
     implied = rows[chosen] | rows[chosen] @ best.model.ancestors  # a prerequisite may be listed or left out
     chosen = np.where((chosen & ~declared == 0) & (implied >= q.matrix).all(axis=1), declared, chosen)
     items, (changed,) = q.row_index, np.nonzero(chosen != declared)
@@ -188,4 +209,5 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
         suggested.reset_index("step").replace({"step": {"": "1"}}) if items.nlevels > 1 else suggested,
         pd.DataFrame(changes, items[changed]),
         pd.DataFrame(pvaf[:, 1:], items, pattern_names(rows[1:])),
+        pd.Series([list(q.attributes[own]) for own in open_rows], items, object, "attributes")[open_rows.any(axis=1)],
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from probcdm.data import Responses
 from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.inference import QuasiNewton
-from probcdm.marginal.protocols import Roster, Tables
+from probcdm.marginal.protocols import Roster, StaticPosterior, Tables
 from probcdm.models.lcdm.structures import Saturated
 from probcdm.result import posteriors
 from probcdm.result.lcdm_parameters import ParameterFit
@@ -69,7 +69,7 @@ class PopulationFit(ParameterFit):
         if not self.model.listable:
             found = self._by_own_networks(block)
             return found, groups, block, np.zeros((2, *found.value[:, 0].shape))
-        sample, pooled = self._sample, pooled and self.prior and block.any()
+        sample, pooled = self._sample, pooled and self.prior and bool(block.any())
         regression = sample.regression(sample.features(spread=by is not None), sample.in_blocks(block))
         regression = regression.pool() if pooled else regression.solve()
         return sample.estimates(regression, pooled), groups, block, self._open_shares(regression)
@@ -140,9 +140,7 @@ class PopulationFit(ParameterFit):
         pandas.DataFrame
             By group, reference and attribute. Its p_value is not adjusted for the number of rows.
         """
-        if by is None and self.data.groups is None:
-            raise DataError("There are no groups to compare. Pass by=, a column's name or a label for each student.")
-        found, groups, block, open_shares = self._shares(self.data.groups.tolist() if by is None else by)
+        found, groups, block, open_shares = self._shares(tables.to_compare(self.data, by))
         notes = self._notes_on(block, open_shares)
         return tables.differences(found, groups, reference, self.model.qmatrix.attributes, notes)
 
@@ -259,7 +257,9 @@ class PopulationFit(ParameterFit):
     def _plausible(self, own: Tables) -> np.ndarray:
         if self.data.survey.covariates is None:
             width = len(self.model.patterns) if self.problem.listed else 0
-            return posteriors.by_student(self.problem, own, self.data, lambda found: found.drawn_patterns(), width)
+            return posteriors.by_student(
+                self.problem, own, self.data, lambda found: cast(StaticPosterior, found).drawn_patterns(), width
+            )
         coefficients = self._background.drawn(own)
         drawn = [
             posterior.multinomial(1)[:, 0] for _, posterior in self._given_background(self.data, own, coefficients)

@@ -84,8 +84,8 @@ class LatentRegression:
         p, table, totals, rows = self.predictors, self.features.table, [coefficients.new_zeros(())] * 4, []
         for _, run, (before,), (after,), (evidence,) in self.passes(self.tables, coefficients):
             each = torch.ones_like(evidence)[:, None]
-            own = (p.sums(each, evidence.log()[:, None], run), p.sums(each, before, run))
-            own += (self._variance(before, run), self._variance(after, run))
+            own = [p.sums(each, evidence.log()[:, None], run), p.sums(each, before, run)]
+            own += [self._variance(before, run), self._variance(after, run)]
             totals = [total + more for total, more in zip(totals, own, strict=True)]
             rows.append(torch.stack([before @ table, (after - before) @ table]))
         (objective, shares, complete, missing), (expected, surprise) = totals, torch.cat(rows, 1)
@@ -119,12 +119,12 @@ class LatentRegression:
         self._shrink(*SPREADS)
         for _ in range(3):
             evidence = torch.stack([self._evidence(*own)[0] for own in spreads.tolist()])
-            self._shrink(*((evidence + belief).softmax(0) @ spreads.square()).sqrt().tolist(), recentre=True)
+            learnt = ((evidence + belief).softmax(0) @ spreads.square()).sqrt().tolist()
+            self.centre = self._evidence(*learnt)[1]
+            self._shrink(*learnt)
         return self
 
-    def _shrink(self, level: float, own: float, recentre: bool = False) -> None:
-        if recentre:
-            self.centre = self._evidence(level, own)[1]
+    def _shrink(self, level: float, own: float) -> None:
         self.precision = self.features.covariance(level, own, own / 2).inverse()
         self.solve()
 

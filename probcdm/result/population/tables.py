@@ -22,6 +22,15 @@ MAX_GROUPS, MAX_COMPARED = 5000, 50
 KINDS = {"tetrachoric": tetrachoric, "phi": phi}
 
 
+def to_compare(data: Responses, by: Any) -> Any:
+    """By default, the groups that were fitted."""
+    if by is not None:
+        return by
+    if data.groups is None:
+        raise DataError("There are no groups to compare. Pass by=, a column's name or a label for each student.")
+    return data.groups.tolist()
+
+
 def groups_of(data: Responses, by: Any) -> tuple[np.ndarray, pd.Index, bool]:
     """Each student's group, the groups, and whether they are those that were fitted."""
     survey, cells = data.survey, None

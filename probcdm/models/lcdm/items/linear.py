@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,14 +27,14 @@ from probcdm.program.sites import Values
 class Link:
     forward: Callable[[Tensor], Tensor]
     inverse: Callable[[Tensor], Tensor]
-    slope: Callable[[Tensor], Tensor]  # of the inverse, in terms of the probability
+    slope: Callable[[Any], Any]  # of the inverse, in terms of the probability
     low: float = -np.inf
     high: float = np.inf
 
 
 LINKS = {
     "logit": Link(lambda p: p.logit(EDGE), torch.sigmoid, lambda p: p * (1 - p)),
-    "identity": Link(lambda p: p, lambda x: x, torch.ones_like, 1e-6, 1 - 1e-6),
+    "identity": Link(lambda p: p, lambda x: x, lambda p: p**0, 1e-6, 1 - 1e-6),
     "log": Link(lambda p: p.clamp(min=EDGE).log(), torch.exp, lambda p: p, high=-1e-6),
 }
 
