@@ -11,6 +11,7 @@ import torch
 from scipy.special import chdtr, chdtrc, chdtri, chndtrinc
 from torch import Tensor
 
+from probcdm import fitting
 from probcdm.errors import DataError
 from probcdm.evaluation.fit.pairs import pair_tables
 from probcdm.evaluation.latent import (
@@ -32,6 +33,7 @@ from probcdm.program.sites import Values
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, Tangents
 
+STUDENTS_A_PARAMETER = 4
 MAX_MOMENTS = 10_000  # 140 items; their covariance takes the square in memory, and the cube in time
 MAX_WORK = 1e13  # moments squared, times the classes and sets of answered items
 BLOCK = 2**22  # cells of a table with a column for each moment
@@ -52,7 +54,7 @@ class ModelFit(Printed):
     def tables(self) -> dict[str, pd.DataFrame]:
         low, high = self.rmsea_interval
         test = {"M2": self.m2, "df": self.df, "p_value": self.p_value}
-        sizes = {"RMSEA": self.rmsea, "90% low": low, "90% high": high, "SRMSR": self.srmsr}
+        sizes = {"RMSEA": self.rmsea, "low": low, "high": high, "SRMSR": self.srmsr}
         return {"Model fit": one_row(test | sizes)}
 
 
@@ -177,6 +179,15 @@ def _statistic(fit: LCDMFit, moments: _Moments) -> tuple[float, int]:
     return float((residual - axes @ (residual @ axes)).square().sum()), len(residual) - axes.shape[1]
 
 
+def _estimate(fit: LCDMFit) -> LCDMFit:
+    """With few students the maximum has many probabilities of 0 or 1, which understate the residuals' variance."""
+    if fit.problem.n_counted >= STUDENTS_A_PARAMETER * fit.problem.size:
+        return fit.maximum
+    if fit.prior and fit.n_draws == 1 and not fit.model.extensions:
+        return fit
+    return fitting.fit(fit.model.unextended, fit.data, "em", device=fit.device, progress=False)
+
+
 def _no_freedom(n_moments: int, n_parameters: int) -> DataError:
     return DataError(
         f"M2 has no degrees of freedom: the model has {n_parameters:,} parameters, and the items and their pairs "
@@ -189,7 +200,8 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
 
     Answers may be missing by design or by chance, but not because of the student's other answers. Items that
     everyone answered alike, and pairs that fewer than 20 students answered, are left out. With partial credit it
-    tests the means and products of the items' scores (Cai and Hansen, 2013).
+    tests the means and products of the items' scores (Cai and Hansen, 2013). With under four students for each
+    parameter it is taken at the posterior mode.
 
     Parameters
     ----------
@@ -219,7 +231,7 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
             f"M2 is limited to {MAX_MOMENTS:,} items and pairs of items and {MAX_PARAMETERS:,} parameters; this fit "
             f"has {len(first):,} and {size:,}. Use fewer items or a simpler structure; {INSTEAD}"
         )
-    best = fit.maximum
+    best = _estimate(fit)
     m2, df = _statistic(best, _Moments(best, first, second))
     if df < 1:
         raise _no_freedom(len(first), size)

@@ -9,8 +9,8 @@ from scipy.special import ndtr, ndtri
 from probcdm.evaluation.hypotheses.conditional import Given
 from probcdm.evaluation.significance import chi_square
 
-NEGLIGIBLE = 0.12  # an attribute goes once it is shown to raise the chance of success by less
-BASE = 0.15  # of a gap that is looked for in every group; the rest grows with the group's success
+NEGLIGIBLE = 0.15  # an attribute goes once it is shown to raise the chance of success by less
+BASE = 0.15  # of a gap that is looked for in every group; the rest follows the group's success
 MAX_CHANGES = 3
 
 
@@ -27,11 +27,11 @@ class Revision:
         coarse = np.unique(names & ~bit, return_inverse=True)[1]
         return self.given._replace(inside=inside), np.eye(coarse.max() + 1)[coarse], names & bit > 0
 
-    def gain(self, needs: int, bit: int) -> tuple[float, float]:
-        """How far an attribute raises the success of those who have the others, and its standard error."""
+    def gain(self, needs: int, bit: int, alone: bool = False) -> tuple[float, float]:
+        """How far an attribute raises the success of those who have the others, or none of them; and its error."""
         given, space, holds = self._split(needs & ~bit, bit)
         p, own = given.fitted("identity", space)
-        toward = holds * (p - p.min() + BASE) / (np.ptp(p) + BASE)
+        toward = holds * ((p.max() - p if alone else p - p.min()) + BASE) / (np.ptp(p) + BASE)
         score, root, information = given.scores(p, own, toward[:, None])
         return (0.0, np.inf) if not len(score) else (score[0] / information[0, 0], abs(root[0, 0]) / information[0, 0])
 
@@ -47,12 +47,12 @@ class Revision:
             if not others or ndtr(-max(z)) * len(others) > self.alpha / 2:
                 break
             needs |= others[int(np.argmax(z))]
-        reach, undecided = -ndtri(self.alpha), 0
+        reach, undecided = -ndtri(self.alpha / 2), 0
         for bit in sorted((bit for bit in self.bits if needs & bit), key=lambda bit: self.gain(needs, bit)[0]):
-            gain, se = self.gain(needs, bit)
-            if needs == bit or gain > reach * se or self._matters(needs, bit):
+            gain, se = np.transpose([self.gain(needs, bit, alone) for alone in (False, True)])
+            if needs == bit or (gain > reach * se).any() or self._matters(needs, bit):
                 continue
-            if gain + reach * se < NEGLIGIBLE:
+            if (gain + reach * se < NEGLIGIBLE).all():
                 needs &= ~bit
             else:
                 undecided |= bit
