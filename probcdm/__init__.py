@@ -14,6 +14,7 @@ _HOMES = {
     "probcdm.choosing": ["default_model"],
     "probcdm.fitting": ["fit", "load"],
     "probcdm.simulation": ["simulate"],
+    "probcdm.planning": ["plan"],
     "probcdm.result.partitions": ["score_parts"],
     "probcdm.parallel": ["study"],
 }
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from probcdm.fitting import fit, load
     from probcdm.models import LCDM, Baseline, HierCDF, Tracing, Transition
     from probcdm.parallel import study
+    from probcdm.planning import plan
     from probcdm.result import Fit
     from probcdm.result.partitions import score_parts
     from probcdm.simulation import simulate

@@ -22,6 +22,7 @@ from probcdm.program.priors import Dependent, draw
 from probcdm.program.sites import Values
 from probcdm.result.base import Fit
 from probcdm.runtime import isolated, usable
+from probcdm.scenario import Scenario
 from probcdm.settings import at_least
 
 
@@ -81,6 +82,7 @@ def _true_values(problem: BoundModel, source: Fit | None, parameters: Mapping[st
         if name not in values:
             raise DataError(f"The model has no parameter {name!r}; it has {listed(values, 20)}.")
         value = torch.as_tensor(np.array(given), dtype=values[name].dtype, device=problem.device)
+        value = value.expand_as(values[name][0]) if value.shape == values[name].shape[2:] != () else value  # by group
         if value.shape != values[name].shape[1:] or not priors[name].support.check(value).all():
             raise DataError(f"{name!r} must have the shape {tuple(values[name].shape[1:])}, and lie in its support.")
         values[name] = value[None]
@@ -99,6 +101,10 @@ def simulate(
     *,
     parameters: Mapping[str, Any] | str | None = None,
     occasions: int | None = None,
+    prevalence: Any = None,
+    correlation: float | None = None,
+    guess: Any = None,
+    slip: Any = None,
     device: str | torch.device = "cpu",
 ) -> Simulation:
     """Draw new students and their answers.
@@ -119,6 +125,11 @@ def simulate(
     occasions : int, optional
         For a Transition: how many, by default two. Its students gain about a third of what they lack in each
         interval, and lose an eighth of what they hold.
+    prevalence, guess, slip : float, sequence or mapping, optional
+        For an LCDM, in place of ``parameters``: for all attributes or items, or for each. Once any of these four is
+        given, the others are 0.5, 0.2 and 0.1. An item's attributes count alike, under its rule.
+    correlation : float, optional
+        The tetrachoric correlation of every two attributes, before a hierarchy rules patterns out; likewise 0.5.
     device : str or torch.device
 
     Returns
@@ -131,6 +142,11 @@ def simulate(
         raise DataError(f"simulate takes a model or a fit, not {type(model).__name__}.")
     if isinstance(parameters, str) and (parameters != "prior" or source):
         raise DataError("parameters must be a mapping or, with a model, 'prior'.")
+    words = {"prevalence": prevalence, "correlation": correlation, "guess": guess, "slip": slip}
+    if words := {name: given for name, given in words.items() if given is not None}:
+        if source is not None or parameters is not None:
+            raise DataError(f"A fit, or parameters=, already says what {listed(words)} would. Pass a model alone.")
+        model, parameters = Scenario(**words).truth(model)
     where, blank = usable(device), _blank(model, source, students, occasions)
     if source is None and blank.coding is not None:
         model = model.suited(blank)

@@ -100,6 +100,7 @@ HALVES = np.arange(STUDENTS) % 2
 MERGED = pd.DataFrame([[1, 0, 0]] * 3 + [[1, 1, 0]] * 4 + [[0, 0, 1]] * 3, Q.index, Q.columns)
 FITS = {
     "groups and weights": lambda: fitted(pc.LCDM(Q), groups=HALVES, weights=1 + np.arange(STUDENTS) % 3),
+    "survey": lambda: fitted(pc.LCDM(Q), covariates={"x": np.arange(STUDENTS)}, clusters=np.arange(STUDENTS) % 9),
     "merged classes": lambda: fitted(pc.LCDM(MERGED, "dina")),
     "hierarchy": lambda: fitted(pc.LCDM(Q, hierarchy=EDGES)),
     "many draws": lambda: fitted(pc.LCDM(Q), SHORT),
@@ -141,12 +142,13 @@ FITS = {
 
 # The calls that each fit refuses. A name without brackets stands for all its calls.
 OF_PATTERNS = "dif discrimination edge_evidence hierarchy_test item_fit item_pairs likelihood_ratio_test model_fit "
-OF_PATTERNS += "person_fit reliability rule_tests srmsr validate_qmatrix "
+OF_PATTERNS += "person_fit reliability rule_tests srmsr validate_qmatrix plot_validation "
 OF_PAIRS = "item_pairs model_fit srmsr "
 OF_COEFFICIENTS = "attribute_parameters edge_strengths "
 OF_ESTIMATES = OF_COEFFICIENTS + "dif plot_convergence to_arviz "
 OF_ANSWERS = OF_PATTERNS + "compare(test) diagnosis_scores log_likelihoods plot_calibration prediction_scores() "
 OF_ANSWERS += "predictive_check replicate require_answers "
+OF_POPULATION = "correlations group_differences plot_prevalence prevalence "
 OF_READINESS = "ready report student_table "
 OF_MASTERY = (
     "diagnosis_scores doa held_back level_probabilities mastery passing_ratio plot_classes plot_hierarchy plot_mastery "
@@ -154,15 +156,16 @@ OF_MASTERY = (
 OF_MASTERY += "mean_mastery plot_student spearman write_mastery "
 REFUSED = {
     "many draws": "item_parameters(bootstrap)",
+    "survey": "item_parameters(bootstrap)",
     "sparse log": OF_PAIRS,
     "network of 17": OF_PATTERNS
-    + "class_probabilities indistinguishable item_probabilities listed pattern_probabilities",
+    + "class_probabilities correlations indistinguishable item_probabilities listed pattern_probabilities",
     "pgmpy prior": OF_COEFFICIENTS,
     "pgmpy tables": OF_COEFFICIENTS + "dif",
     "no parameters": OF_ESTIMATES,
-    "one student": OF_ESTIMATES + OF_PAIRS,
-    "no answers": OF_ESTIMATES + OF_ANSWERS + "category_probabilities() held_out() predict() report()",
-    "no data": OF_ESTIMATES + OF_ANSWERS,
+    "one student": OF_ESTIMATES + OF_PAIRS + "group_differences",
+    "no answers": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "category_probabilities() held_out() predict() report()",
+    "no data": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "plausible_values",
     "transition": OF_PATTERNS + "diagnosis_scores",
     "transition by likelihood": OF_PATTERNS + "diagnosis_scores group_differences",
     "tracing": OF_PATTERNS + "diagnosis_scores held_out(new) prediction_scores(new)",
@@ -170,14 +173,15 @@ REFUSED = {
     "marks in HierCDF": OF_PATTERNS + "level_probabilities",
     "marks traced": OF_PATTERNS + "diagnosis_scores held_out(new) prediction_scores(new)",
     "marks over occasions": OF_PATTERNS + "diagnosis_scores group_differences item_drift",
-    "options": "item_parameters(bootstrap) likelihood_ratio_test validate_qmatrix",
-    "levels": "validate_qmatrix",
+    "options": "item_parameters(bootstrap) likelihood_ratio_test plot_validation validate_qmatrix",
+    "levels": "plot_validation validate_qmatrix",
     "pooled HierCDF": OF_PATTERNS + "level_probabilities",
     "HierCDF": OF_PATTERNS + "level_probabilities mastery_interval mastery_sd log_likelihoods",
     "IRT": OF_PATTERNS + OF_READINESS + OF_MASTERY,
     "NeuralCD": OF_PATTERNS + OF_READINESS,
 }
 ONLY = {pc.Transition: ["item_drift", "plot_growth"], pc.Tracing: ["plot_learning", "plot_trajectory"]}
+ONLY[pc.LCDM] = ["plot_prevalence"]
 # Where NaN is the documented answer. So it is in any row whose note says why.
 UNDEFINED = {
     "one student": {  # who got everything right, so that nothing varies
@@ -228,6 +232,7 @@ def arguments(fit, folder):
         "mastery": lambda: fit.mastery(others),
         "probabilities": lambda: fit.predict(new, new).clip(0, 1),
         "table": fit.item_parameters,
+        "validation": lambda: evaluation.validate_qmatrix(fit),
     }
 
 
@@ -237,6 +242,7 @@ def calls(fit, folder):
     special = {
         "cross_validate": {"engine": QuasiNewton(max_steps=2) if fit.classifies else MAP(max_steps=2)},
         "dif": {"groups": HALVES[: len(fit.data)]},
+        "group_differences": {"by": HALVES[: len(fit.data)]} if isinstance(fit.model, pc.LCDM) else {},
         "prediction_scores": {"baselines": False},  # cross_validate fits them
         "item_parameters": {"bootstrap": 0} if isinstance(fit.model, pc.LCDM) else {},
         "learn_hierarchy": {"data": answers_to(Q).iloc[:, [0, 3]], "q": Q.iloc[[0, 3], :1]},  # it takes no fit
@@ -248,7 +254,7 @@ def calls(fit, folder):
     public = [(type(fit), name) for name in dir(type(fit)) if not name.startswith("_")]
     for owner, name in public + [(module, name) for module in (evaluation, reporting) for name in module.__all__]:
         function = getattr(owner, name)
-        if inspect.isclass(function):  # of results
+        if inspect.isclass(function) or name == "plot_dif":  # a result; and a plot that takes no fit
             continue
         if not inspect.isfunction(function):
             yield name, partial(getattr, fit, name)
@@ -271,7 +277,8 @@ def numbers(result):
     if dataclasses.is_dataclass(result):
         result = vars(result)
     if isinstance(result, pd.DataFrame) and {"note", "se"} <= set(result):
-        result = result.assign(se=result["se"].where(result["note"] == "", 0))
+        noted = result.columns.intersection(["se", "low", "high", "p_value"])
+        result = result.assign(**{name: result[name].where(result["note"] == "", 0) for name in noted})
     if isinstance(result, pd.DataFrame | dict):
         return [(inner or name, x) for name, own in result.items() for inner, x in numbers(own)]
     if isinstance(result, list | tuple) or inspect.isgenerator(result):
@@ -300,6 +307,7 @@ def test_every_call_works_or_is_refused(case, tmp_path):
         pyplot.close("all")
     expected = REFUSED.get(case, "").split()
     expected += ["distractors"] * (case != "options")
+    expected += ["effects"] * (isinstance(fit.model, pc.LCDM) and case != "survey")
     expected += [name for kind, names in ONLY.items() if not isinstance(fit.model, kind) for name in names]
     assert set(expected) <= {*every, *(name.partition("(")[0] for name in every)}
     expected = {name for name in every if name in expected or name.partition("(")[0] in expected}

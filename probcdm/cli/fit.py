@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 import probcdm as pc
-from probcdm.cli import inputs, results, shown
+from probcdm.cli import inputs, population, results, shown
 from probcdm.cli.folder import Folder
 
 FILES = ["mastery.csv", "students.csv", "items.csv", "fit.nc", "report.html", "summary.json"]
@@ -18,11 +18,12 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     q, hierarchy = inputs.design(args, answers)
     data = answers.aligned(q.items)
     model = inputs.model(args, q, hierarchy, data)
-    folder.add(results.further(model, data), results.FURTHER)
+    folder.add(results.further(model, data) + population.files(args, model, data), results.FURTHER + population.FILES)
     progress = False if args.quiet else None
     fit = pc.fit(model, data, args.engine, not args.no_prior, args.seed, args.device, progress=progress)
     order, told = shown.profile_order(fit)
     with folder.drafts() as drafts:
+        population.write(args, fit, drafts)
         summary = results.write(args, fit, None, drafts) | order
         summary["read"] = shown.readings(responses=answers, qmatrix=q, hierarchy=hierarchy)
         results.write_summary(summary, drafts)

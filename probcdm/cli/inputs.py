@@ -23,8 +23,10 @@ def _given(args: Namespace, *names: str, prefix: str = "") -> dict[str, Any]:
 
 
 def reading_options(args: Namespace) -> dict[str, Any]:
-    roles = ("student", "item", "score", "order", "occasion", "weights", "groups", "counts")
-    return _given(args, *roles, "missing", "blank", "key", "max_score", "summary_rows", "repeats", *FILE_OPTIONS)
+    roles: tuple[str, ...] = ("student", "item", "score", "order", "occasion", "weights", "groups", "counts")
+    roles += ("covariates", "clusters", "replicates")
+    options = _given(args, *roles, "missing", "blank", "key", "max_score", "summary_rows", "repeats", *FILE_OPTIONS)
+    return options | ({"extra": [*options.get("extra", []), args.by]} if getattr(args, "by", None) else {})
 
 
 def responses(args: Namespace, q: QMatrix | None) -> Responses:
@@ -90,7 +92,7 @@ def model(args: Namespace, q: QMatrix, hierarchy: Hierarchy, data: Responses | N
     from probcdm.choosing import several_occasions, static_model
 
     data = data or Responses.from_marks(pd.Index([0]), q.items, np.ones((1, len(q.items))))
-    static = _given(args, "repeats", "engine", "structure") or getattr(args, "no_prior", False)
+    static = _given(args, "repeats", "engine", "structure", "covariates", "by") or getattr(args, "no_prior", False)
     if not _given(args, "model", "rule", "item_rule", "structure", "no_monotone", "anchors"):
         return (static_model if static else pc.default_model)(q, data, hierarchy)
     if args.classic and hierarchy.edges:

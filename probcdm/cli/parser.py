@@ -10,15 +10,17 @@ from typing import Any
 from probcdm._version import __version__
 from probcdm.files import expanded
 
+SAMPLE = ["weights", "groups", "clusters", "replicates"]
 # The options that only some models take.
 MODEL_OPTIONS = {
-    "lcdm": ["rule", "item_rule", "structure", "no_monotone", "anchors", "weights", "groups"],
-    "transition": ["rule", "item_rule", "no_monotone", "anchors", "weights", "groups"],
+    "lcdm": ["rule", "item_rule", "structure", "no_monotone", "anchors", *SAMPLE, "covariates", "by"],
+    "transition": ["rule", "item_rule", "no_monotone", "anchors", *SAMPLE],
     "tracing": ["classic", "weights"],
     "hiercdf": ["interaction", "no_pooling", "penalty"],
 }
 
 ANY: dict[str, Any] = {"nargs": "*", "action": "extend"}  # given with no value, it says that there is none
+SOME: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
 EPILOG = """examples:
   probcdm demo
@@ -83,7 +85,7 @@ def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
     group.add_argument("--item", metavar="COLUMN", help="a log's items")
     group.add_argument("--score", metavar="COLUMN", help="a log's scores")
     group.add_argument("--missing", metavar="CODE", help='further codes for "not answered", such as 9 -1', **ANY)
-    group.add_argument("--extra", metavar="COLUMN", help="0/1 columns that are not items", nargs="+", action="extend")
+    group.add_argument("--extra", metavar="COLUMN", help="0/1 columns that are not items", **SOME)
     group.add_argument(
         "--repeats",
         choices=["first", "last", "best", "error"],
@@ -130,7 +132,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("with --model lcdm or transition").add_argument
     add("--rule", metavar="NAME", help="lcdm (default), dina, dino, acdm, crum or rrum")
-    add("--item-rule", metavar="ITEM=RULE", type=_item_rule, nargs="+", action="extend", help="rules of single items")
+    add("--item-rule", metavar="ITEM=RULE", type=_item_rule, **SOME, help="rules of single items")
     add(
         "--structure",
         metavar="NAME",
@@ -140,6 +142,10 @@ def _model(parser: argparse.ArgumentParser) -> None:
     add("--anchors", metavar="FILE", type=expanded, help="rows of an earlier items.csv, whose items keep those values")
     add("--weights", metavar="COLUMN", help="sampling weights")
     add("--groups", metavar="COLUMN", help="groups of students that get their own class proportions")
+    add("--clusters", metavar="COLUMN", help="the schools or classes that were sampled")
+    add("--replicates", metavar="COLUMN", help="replicate weights, or TIMSS's zone and code", **SOME)
+    add("--covariates", metavar="COLUMN", help="lcdm only: write effects.csv, of these on mastery", **SOME)
+    add("--by", metavar="COLUMN", help="lcdm only: compare this column's groups (default: --groups)")
     add = parser.add_argument_group("with --model tracing").add_argument
     add("--classic", action="store_true", default=None, help="plain Bayesian knowledge tracing")
     add = parser.add_argument_group("with --model hiercdf").add_argument
@@ -187,6 +193,7 @@ def build() -> argparse.ArgumentParser:
     _responses(fit)
     _model(fit)
     add = fit.add_argument_group("fitting").add_argument
+    add("--population", action="store_true", help="write an LCDM's prevalence.csv and correlations.csv")
     add("--engine", metavar="NAME", help="em, pso-em, map, svi, nuts or gibbs (default: what suits the model)")
     add("--no-prior", action="store_true", help="maximum likelihood")
     add("--seed", metavar="N", type=_seed, default=0, help="the same seed gives the same fit (default: 0)")

@@ -115,3 +115,17 @@ def test_a_dollar_sign_is_not_mathematics():
     ax = reporting.plot_mastery(pd.DataFrame({r"$\frac$": [0.2]}, index=["$1 and $2"]))
     ax.figure.canvas.draw()
     assert ax.get_yticklabels()[0].get_text() == r"\$1 and \$2"
+
+
+def test_plots_of_groups_fairness_and_validation(small):
+    answers, half = small.responses.to_frame(), np.arange(600) % 2
+    answers.loc[half == 1, "i0"] *= np.arange(300) % 2
+    wrong = small.truth.model.qmatrix.to_frame()
+    wrong.loc["i3", "b"] = 0
+    fit = pc.fit(pc.LCDM(wrong), answers, "em")
+    dots = reporting.plot_prevalence(fit, half).lines
+    np.testing.assert_allclose(np.concatenate([own.get_xdata() for own in dots]), fit.prevalence(half)["estimate"])
+    assert [text.get_text() for text in reporting.plot_dif(pc.evaluation.dif(fit, half)).texts] == ["favours 0"]
+    found = pc.evaluation.validate_qmatrix(fit)
+    assert [1, 3] in reporting.plot_validation(found).lines[1].get_xydata().tolist()
+    assert [own.get_xdata()[0] for own in reporting.plot_validation(found, "i3").lines[1:]] == ["100", "110"]

@@ -1,0 +1,50 @@
+"""Tests of rules and of Q rows where no item measures an attribute alone; and how results print."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import shared
+from error_rates import answers_to
+
+import probcdm as pc
+from probcdm import evaluation as ev
+
+
+@pytest.fixture(scope="module")
+def pisa():
+    q = pd.read_csv(shared("data/pisa00/qmatrix.csv"), index_col=0)
+    rules = pd.Series("dina", q.index).mask(q.index == "R077Q03", "dino")
+    return q, answers_to(q, rules, 1000, np.random.default_rng(0))
+
+
+def test_true_rules_and_rows_stand_and_a_false_rule_falls(pisa):
+    fit = pc.fit(pc.LCDM(pisa[0]), pisa[1], "em")
+    p = ev.rule_tests(fit).tests["p_value"].xs("dina", level="rule")
+    assert p.pop("R077Q03") < 0.001 and len(p) == 24 and (p < 0.05).sum() <= 3
+    assert len(ev.validate_qmatrix(fit).changes) <= 1
+
+
+def test_a_missing_and_a_needless_entry_are_found(pisa):
+    wrong = pisa[0].copy()
+    wrong.loc["R088Q01", "A2"], wrong.loc["R110Q04", "A4"] = 0, 1
+    found = ev.validate_qmatrix(pc.fit(pc.LCDM(wrong), pisa[1], "em"))
+    assert found.suggested.equals(pisa[0])
+    assert "2 of 26 rows" in repr(found) and "R088Q01" in found._repr_html_()
+
+
+def test_what_cannot_be_told_is_declined():
+    """Attributes b and c go together in every item."""
+    q = pd.DataFrame([[1, 0, 0]] * 4 + [[0, 1, 1]] * 6, [f"i{j}" for j in range(10)], list("abc"))
+    fit = pc.fit(pc.LCDM(q), answers_to(q, pd.Series("dina", q.index), 1500, np.random.default_rng(1)), "em")
+    found = ev.rule_tests(fit)
+    assert found.declined.xs("dina", level="rule").str.startswith("not identified").sum() == 6
+    assert ev.validate_qmatrix(fit).changes.empty
+
+
+def test_results_print_as_tables(small):
+    fit = pc.fit(small.truth.model, small.responses, "em")
+    found = ev.model_fit(fit)
+    assert repr(found).split("\n")[2].split()[:2] == [f"{found.m2:.3f}", str(found.df)]
+    assert (
+        ev.reliability(fit).tables()["Classification"].loc["whole pattern", "accuracy"] == ev.reliability(fit).accuracy
+    )
