@@ -74,18 +74,20 @@ class ParameterFit(Fit):
         found = information.covariance(self.problem, self.point, self.prior)
         if found is None or self.data.survey.replicates is None or not self.estimate.draws:
             return found
-        each = torch.cat([self.problem.success(self.refits), *(self.refits[name].flatten(1) for name in self.point)], 1)
+        each = torch.cat(
+            [self.problem.success(self._refits), *(self._refits[name].flatten(1) for name in self.point)], 1
+        )
         return replace(found, root=(each[1:] - each[0]).T * self.data.survey.variance_factor**0.5)
 
     @cached
-    def refits(self) -> Values:
+    def _refits(self) -> Values:
         """The mode under the full weights, and then under each replicate's."""
         assert self.data.survey.replicates is not None
         with isolated(0, self.device):
             return resampling.replicated(self.problem, self.point, self.prior, self.data.survey.replicates)
 
     @cached
-    def spread(self) -> Draws | None:
+    def _spread(self) -> Draws | None:
         """How the tables may differ from the reported ones. None if that is unknown, or they were given."""
         problem, point = self.problem, self.point
         n = int(np.clip(DRAWS_WORK / (problem.n_students * problem.marginaliser.cells), *DRAWS))

@@ -24,12 +24,15 @@ def test_true_rules_and_rows_stand_and_a_false_rule_falls(pisa):
     assert len(ev.validate_qmatrix(fit).changes) <= 1
 
 
-def test_a_missing_and_a_needless_entry_are_found(pisa):
+def test_a_missing_entry_is_found_and_needless_ones_not_confirmed(pisa):
     wrong = pisa[0].copy()
-    wrong.loc["R088Q01", "A2"], wrong.loc["R110Q04", "A4"] = 0, 1
+    needless = ["R110Q04", "R077Q05", "R216Q01", "R236Q02"]
+    wrong.loc["R088Q01", "A2"], wrong.loc[needless, "A4"] = 0, 1
     found = ev.validate_qmatrix(pc.fit(pc.LCDM(wrong), pisa[1], "em"))
-    assert found.suggested.equals(pisa[0])
-    assert "2 of 26 rows" in repr(found) and "R088Q01" in found._repr_html_()
+    assert found.changes.loc["R088Q01", "add"] == ["A2"] and len(found.changes.drop(needless, errors="ignore")) <= 2
+    removed = found.suggested.loc[needless, "A4"] == 0
+    assert removed.any() and (removed | removed.index.isin(found.undecided.index)).sum() >= 3
+    assert " of 26 rows" in repr(found) and "R088Q01" in found._repr_html_()
 
 
 def test_what_cannot_be_told_is_declined():

@@ -44,7 +44,7 @@ def test_every_table_recovers_the_truth_where_mean_mastery_shrinks_it(large):
     for name, table in tables.items():
         assert (abs(table["estimate"] - true[name]) < 3.3 * table["se"]).all() and table["se"].max() < 0.08, name
     naive = large.mastery().groupby(large.data.survey.covariates["sex"].to_numpy()).mean().diff().iloc[1]
-    assert naive["a"] < 0.85 * tables["difference"]["estimate"].iloc[0]
+    assert naive["a"] < tables["difference"]["low"].iloc[0]
 
 
 def test_plausible_values_keep_the_difference_and_vary(large):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -79,12 +80,15 @@ class Estimates:
     simple: Any = None
     units: Units | None = None
     freedom: float = np.inf  # if there are no units
+    refits: np.ndarray | None = None  # (1 + R, G, D, O) under full and replicate weights, which then give all errors
+    factor: float = 1.0  # of their squared differences
 
-    def mapped(self, value: np.ndarray, jacobian: np.ndarray) -> Estimates:
-        """Other values (G, 1, O'), by the delta method with derivatives (G, O, O')."""
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray], jacobian: np.ndarray) -> Estimates:
+        """A function (..., G, 1, O') of the values. Roots follow its derivatives (G, O, O')."""
         along = sparse.block_diag(list(jacobian), "csr")
         roots = {name: root @ along for name in ("design", "simple") if (root := getattr(self, name)) is not None}
-        return replace(self, value=value, other=[root @ along for root in self.other], **roots)
+        roots["refits"] = None if self.refits is None else function(self.refits)
+        return replace(self, value=function(self.value), other=[root @ along for root in self.other], **roots)
 
     def contrasts(self, weights: Any = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(Q, O) thrice: estimates, standard errors and degrees of freedom of sums with these weights (G D, Q)."""
@@ -97,6 +101,8 @@ class Estimates:
             return squares.reshape(-1, flat.shape[1])
 
         sampling = np.maximum(variance(self.design), variance(self.simple))
+        if self.refits is not None:
+            sampling = self.factor * variance((self.refits[1:] - self.refits[0]).reshape(-1, flat.size))
         total, freedom = sampling + sum(map(variance, self.other)), np.full_like(sampling, self.freedom)
         if self.units is not None:
             own = self.units.freedom(weights)[:, None]
@@ -141,6 +147,7 @@ def linearised(found: LatentRegression, draws: Draws | None, units: Units | None
         other.append(np.einsum("pga,gab->pgb", moved, by_moment.cpu().numpy()).reshape(len(moved), -1))
     simple = _root(sums.information) @ by_score
     if units is None:
+        other.append(torch.einsum("rga,gab->rgb", found.doubts, sums.complete @ by_moment).flatten(1).cpu().numpy())
         return Estimates(value.cpu().numpy(), other, simple=_diagonal(simple))
     even = p.by_block(p.weight) / p.by_block((p.weight > 0).double()).clamp(min=1)
     scale = p.weight / p.weight.new_tensor(1 - units.leverage).clamp(min=0.05).sqrt()  # as Bell and McCaffrey's

@@ -84,7 +84,7 @@ class PopulationFit(ParameterFit):
             with isolated(self.seed, self.device):
                 estimate = replace(QuasiNewton().run(problem, self.prior), learnt=learnt)
             fit = type(self)(self.model, problem.data, estimate, self.prior, self.seed, self.device)
-        problem, draws = fit.problem, fit.spread
+        problem, draws = fit.problem, fit._spread
         blank = problem.marginaliser.on(Roster.alike(sparse.csr_array((1, self.data.shape[1]), dtype=np.int8)))
         mixes = fit.success.new_tensor(problem.cohort_shares[None] if overall else np.eye(problem.n_cohorts))
 

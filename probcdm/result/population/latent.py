@@ -23,6 +23,7 @@ KEPT = 2**24  # cells of students by patterns that are kept between passes
 TOLERANCE, MAX_STEPS = 1e-5, 60
 LONGEST = 3.0  # of a step, in any pattern's log-odds
 SPREADS = (0.6, 0.25)  # the medians of log-normal priors on how far groups differ: in level, and in one attribute
+ALIKE = 0.1  # how far they differ in how attributes go together
 
 
 class Sums(NamedTuple):
@@ -55,6 +56,7 @@ class LatentRegression:
         self.cohort = torch.as_tensor(marginaliser.roster.cohort, device=marginaliser.device)
         self.coefficients = features.table.new_zeros(predictors.n_blocks, n_terms, len(features.level))
         self.centre = torch.zeros_like(self.coefficients[0].flatten())
+        self.doubts = self.coefficients.flatten(1)[None]  # (R, G, D F) a root of any variance that pooling adds
         self.precision = torch.block_diag(*[features.covariance().inverse()] * n_terms)
 
     @cached_property
@@ -113,31 +115,43 @@ class LatentRegression:
 
     def pool(self) -> LatentRegression:
         """Learn how far the blocks differ, from a normal approximation of each one's likelihood, and shrink them."""
-        grid = list(product([math.exp(z / 2) for z in range(-5, 5)], repeat=2))
+        grid = list(product([math.exp(z / 3) for z in range(-7, 8)], repeat=2))
         spreads = self.centre.new_tensor(grid) * self.centre.new_tensor(SPREADS)
         belief = -self.centre.new_tensor(grid).log().square().sum(1) / 2
         self._shrink(*SPREADS)
         for _ in range(3):
-            evidence = torch.stack([self._evidence(*own)[0] for own in spreads.tolist()])
-            learnt = ((evidence + belief).softmax(0) @ spreads.square()).sqrt().tolist()
-            self.centre = self._evidence(*learnt)[1]
+            evidence, _, _, means = map(
+                torch.stack, zip(*(self._pooled(*own) for own in spreads.tolist()), strict=True)
+            )
+            chances = (evidence + belief).softmax(0)
+            learnt = (chances @ spreads.square()).sqrt().tolist()
+            _, self.centre, of_centre, _ = self._pooled(*learnt)
             self._shrink(*learnt)
+        # What is not known of the spreads and the centre adds to each block's error (Kass and Steffey, 1989).
+        by_centre = torch.linalg.cholesky(of_centre.inverse()).T @ self.precision @ self.inverse
+        by_spreads = (means - torch.tensordot(chances, means, 1)) * chances.sqrt()[:, None, None]
+        self.doubts = torch.cat([by_centre.transpose(0, 1), by_spreads])
         return self
 
     def _shrink(self, level: float, own: float) -> None:
-        self.precision = self.features.covariance(level, own, own / 2).inverse()
+        self.precision = self.features.covariance(level, own, ALIKE).inverse()
         self.solve()
 
-    def _evidence(self, level: float, own: float) -> tuple[Tensor, Tensor]:
-        """The log-likelihood of these spreads, with the blocks and their centre integrated out; and that centre."""
-        precision, information = self.features.covariance(level, own, own / 2).inverse(), self.sums.information
+    def _pooled(self, level: float, own: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """At these spreads: their marginal log-likelihood, the centre, its information, and the blocks' means."""
+        precision, information = self.features.covariance(level, own, ALIKE).inverse(), self.sums.information
         pull = self.sums.score + (information @ self.coefficients.mT)[..., 0]
         inverse = (information + precision).inverse()
         mean = (inverse @ pull[..., None])[..., 0]
         of_centre = (precision - precision @ inverse @ precision).sum(0) + self.features.covariance().inverse()
         centre = torch.linalg.solve(of_centre, toward := precision @ mean.sum(0))
         volume = (inverse.logdet() + precision.logdet()).sum() - of_centre.logdet()
-        return ((pull * mean).sum() + toward @ centre + volume) / 2, centre
+        return (
+            ((pull * mean).sum() + toward @ centre + volume) / 2,
+            centre,
+            of_centre,
+            mean + inverse @ (precision @ centre),
+        )
 
     @cached_property
     def inverse(self) -> Tensor:

@@ -67,18 +67,18 @@ class Sample:
             weights = p.weight * self.tensor(np.vstack([np.ones(len(self.data)), survey.replicates.T]))
             if all(((p.by_block(own) > 0) == (p.by_block(p.weight) > 0)).all() for own in weights):
                 return self._replicated(found, weights)
-        draws, clusters = self.fit.spread, None if survey.clusters is None else pd.factorize(survey.clusters)[0]
+        draws, clusters = self.fit._spread, None if survey.clusters is None else pd.factorize(survey.clusters)[0]
         draws = draws and draws._replace(tables=self.together(draws.tables))
         return linearised(found, draws, None if pooled else Units.of(p, clusters))
 
     def _replicated(self, found: LatentRegression, weights: Tensor) -> Estimates:
-        tables, each = self.together(self.problem.tables(self.fit.refits)), []
+        tables, each = self.together(self.problem.tables(self.fit._refits)), []
         with progress_bar("Replicates", len(weights)) as bar:
             for r, own in enumerate(weights):
                 predictors = replace(found.predictors, weight=own)
                 again = self.regression(found.features, predictors, tables.draws(slice(r, r + 1)))
                 again.coefficients = found.coefficients
-                each.append(again.solve().log_odds()[0].flatten())
+                each.append(again.solve().log_odds()[0])
                 bar.update()
-        moved = (torch.stack(each[1:]) - each[0]).cpu().numpy() * self.data.survey.variance_factor**0.5
-        return Estimates(found.log_odds()[0].cpu().numpy(), [moved], freedom=len(moved))
+        value, refits = found.log_odds()[0].cpu().numpy(), torch.stack(each).cpu().numpy()
+        return Estimates(value, [], freedom=len(each) - 1, refits=refits, factor=self.data.survey.variance_factor)

@@ -67,8 +67,14 @@ def _index(outer: pd.Index | None, attributes: pd.Index) -> pd.Index:
     attributes = attributes.rename("attribute")
     if outer is None:
         return attributes
-    levels = outer.repeat(len(attributes)).to_frame(index=False).assign(attribute=np.tile(attributes, len(outer)))
-    return pd.MultiIndex.from_frame(levels)
+    columns = [outer.get_level_values(n).repeat(len(attributes)) for n in range(outer.nlevels)]
+    return _in_order(*columns, attributes[np.tile(np.arange(len(attributes)), len(outer))])
+
+
+def _in_order(*columns: pd.Index) -> pd.MultiIndex:
+    """Its levels keep their order, so that pandas takes it as sorted."""
+    codes, levels = zip(*(own.factorize() for own in columns), strict=True)
+    return pd.MultiIndex(levels, codes, names=[own.name for own in columns])
 
 
 def _tested(found: Estimates, weights: Any, index: pd.Index, note: Any) -> pd.DataFrame:
@@ -77,11 +83,16 @@ def _tested(found: Estimates, weights: Any, index: pd.Index, note: Any) -> pd.Da
     return _frame(index, note, estimate=value, se=se, low=value - reach, high=value + reach, p_value=p)
 
 
+def _as_shares(found: Estimates) -> Estimates:
+    p = expit(found.value)
+    return found.mapped(expit, p * (1 - p) * np.eye(p.shape[2]))
+
+
 def prevalence(found: Estimates, groups: pd.Index | None, attributes: pd.Index, note: Any) -> pd.DataFrame:
     """The interval is symmetric in log-odds."""
-    logit, se, freedom = found.contrasts()
-    p, (low, high) = expit(logit), (expit(logit + sign * half_width(se, freedom)) for sign in (-1, 1))
-    return _frame(_index(groups, attributes), note, estimate=p, se=se * p * (1 - p), low=low, high=high)
+    (logit, spread, freedom), (p, se, _) = found.contrasts(), _as_shares(found).contrasts()
+    low, high = (expit(logit + sign * half_width(spread, freedom)) for sign in (-1, 1))
+    return _frame(_index(groups, attributes), note, estimate=p, se=se, low=low, high=high)
 
 
 def differences(found: Estimates, groups: pd.Index, reference: Any, attributes: pd.Index, note: Any) -> pd.DataFrame:
@@ -96,8 +107,7 @@ def differences(found: Estimates, groups: pd.Index, reference: Any, attributes: 
         raise DataError(f"There is no group {reference!r}; there are {listed(groups)}.")
     else:
         first, second = np.full(len(groups) - 1, at), np.delete(np.arange(len(groups)), at)
-    p, each = expit(found.value), sparse.eye_array(len(groups), format="csc")
-    shares = found.mapped(p, (p * (1 - p)) * np.eye(len(attributes)))
+    shares, each = _as_shares(found), sparse.eye_array(len(groups), format="csc")
     pairs = pd.MultiIndex.from_arrays([groups[second], groups[first]], names=["group", "reference"])
     note = np.where(note[first] != "", note[first], note[second])
     table = _tested(shares, each[:, second] - each[:, first], _index(pairs, attributes), note)
@@ -115,13 +125,14 @@ def correlations(found: Estimates, kind: str, attributes: pd.Index, note: np.nda
     logits, (first, second) = found.value.ravel(), np.triu_indices(len(attributes), 1)
     used = np.stack([first, second, len(attributes) + np.arange(len(first))])
 
-    def z(nudge: Any) -> np.ndarray:
-        return np.arctanh(KINDS[kind](expit(logits[used] + nudge)).clip(-1 + 1e-9, 1 - 1e-9))
+    def z(logits: np.ndarray, nudge: Any = 0) -> np.ndarray:
+        shares = np.moveaxis(expit(logits[..., used] + nudge), -2, 0)
+        return np.arctanh(KINDS[kind](shares).clip(-1 + 1e-9, 1 - 1e-9))
 
     jacobian = np.zeros((len(logits), len(first)))
     for rows, nudge in zip(used, 1e-6 * np.eye(3)[..., None], strict=True):
-        jacobian[rows, np.arange(len(first))] = (z(nudge) - z(-nudge)) / 2e-6
-    value, se, freedom = found.mapped(z(0)[None, None], jacobian[None]).contrasts()
+        jacobian[rows, np.arange(len(first))] = (z(logits, nudge) - z(logits, -nudge)) / 2e-6
+    value, se, freedom = found.mapped(z, jacobian[None]).contrasts()
     r, (low, high) = np.tanh(value), (np.tanh(value + sign * half_width(se, freedom)) for sign in (-1, 1))
-    index = pd.MultiIndex.from_arrays([attributes[first], attributes[second]], names=["attribute", "other"])
+    index = _in_order(attributes[first].rename("attribute"), attributes[second].rename("other"))
     return _frame(index, note, estimate=r, se=se * (1 - r**2), low=low, high=high)
