@@ -31,6 +31,7 @@ nav:
   - transition.md
   - engines.md
   - results.md
+  - population.md
   - scores.md
   - evidence.md
   - extending.md

@@ -14,7 +14,7 @@ from probcdm import evaluation as ev
 def pisa():
     q = pd.read_csv(shared("data/pisa00/qmatrix.csv"), index_col=0)
     rules = pd.Series("dina", q.index).mask(q.index == "R077Q03", "dino")
-    return q, answers_to(q, rules, 1000, np.random.default_rng(0))
+    return q, answers_to(q, rules, 3000, np.random.default_rng(0))
 
 
 def test_true_rules_and_rows_stand_and_a_false_rule_falls(pisa):
