@@ -90,7 +90,6 @@ def real(folder, students, seed):
         "rule, declined": true.isna().mean(),
         "rule, DINO item found not DINA": tests.get((planted, "dina"), 1) < LEVEL,
         "Q rows changed": len(checked.changes) / len(q),
-        "Q rows changed by PVAF": len(ev.validate_qmatrix(fit, "pvaf").changes) / len(q),
         "Q rows not confirmed": len(checked.undecided) / len(q),
         "item fit, each item": (items.dropna() < LEVEL).mean(),
         "item fit, declined": items.isna().mean(),
@@ -162,6 +161,7 @@ def main():
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--designs", nargs="+", default=DESIGNS, choices=DESIGNS, help="of the analytic study")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("--resume", type=Path, help="a folder that keeps finished runs")
     parser.add_argument("--replicates", type=int, default=19, help="of each bootstrap")
     parser.add_argument("--jobs", type=int)
     args = parser.parse_args()
@@ -173,9 +173,11 @@ def main():
         runs = {f"{n} students, {most} marks": partial(marks, n, most) for n, most in ((2000, 3), (500, 4))}
     else:
         runs = {"rejected": partial(bootstrap if args.study == "bootstrap" else faults, args.replicates)}
-    rates = pd.DataFrame(
-        {name: pc.study(run, args.runs, jobs=args.jobs).astype(float).mean() for name, run in runs.items()}
-    )
+    each = {
+        name: pc.study(run, args.runs, jobs=args.jobs, resume=args.resume and args.resume / name)
+        for name, run in runs.items()
+    }
+    rates = pd.DataFrame({name: table.astype(float).mean() for name, table in each.items()})
     print(f"Per cent over {args.runs} runs\n{(100 * rates).round(1).to_string()}")
 
 

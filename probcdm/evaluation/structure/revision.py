@@ -9,9 +9,9 @@ from scipy.special import ndtr, ndtri
 from probcdm.evaluation.hypotheses.conditional import Given
 from probcdm.evaluation.significance import chi_square
 
-NEGLIGIBLE = 0.15  # an attribute goes once it is shown to raise the chance of success by less
+NEGLIGIBLE = 0.15  # a rise in the chance of success
 BASE = 0.15  # of a gap that is looked for in every group; the rest follows the group's success
-MAX_CHANGES = 3
+MAX_ADDED = 3
 
 
 class Revision:
@@ -39,14 +39,15 @@ class Revision:
         given, space, _ = self._split(needs & ~bit, bit)
         return bool(chi_square(*given.test("identity", space)) < self.alpha)
 
-    def revise(self, needs: int, may_add: bool) -> tuple[int, int]:
+    def revise(self, needs: int) -> tuple[int, int]:
         """The revised set, and those of it that the answers neither confirm nor rule out."""
-        for _ in range(MAX_CHANGES * may_add):
+        for _ in range(min(MAX_ADDED, len(self.bits) - needs.bit_count())):
             others = [bit for bit in self.bits if not needs & bit]
-            z = [np.divide(*self.gain(needs, bit)) for bit in others]
-            if not others or ndtr(-max(z)) * len(others) > self.alpha / 2:
+            gain, se = np.transpose([self.gain(needs, bit) for bit in others])
+            z = np.where(gain > NEGLIGIBLE, gain / se, 0)
+            if ndtr(-z.max()) * len(others) > self.alpha / 2:
                 break
-            needs |= others[int(np.argmax(z))]
+            needs |= others[z.argmax()]
         reach, undecided = -ndtri(self.alpha / 2), 0
         for bit in sorted((bit for bit in self.bits if needs & bit), key=lambda bit: self.gain(needs, bit)[0]):
             gain, se = np.transpose([self.gain(needs, bit, alone) for alone in (False, True)])

@@ -189,7 +189,7 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
         if not direct:
             ((_, given),) = given_others(best, {j: np.arange(len(codes))})
             revision = Revision(given, codes.cpu().numpy(), digits.tolist(), alpha)
-            chosen[j], doubted[j] = revision.revise(int(declared[j]), own[declared[j]] < threshold)
+            chosen[j], doubted[j] = revision.revise(int(declared[j]))
         elif stepwise:
             chosen[j] = stepwise.search(j, own, threshold)
         else:
