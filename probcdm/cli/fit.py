@@ -9,7 +9,7 @@ import probcdm as pc
 from probcdm.cli import inputs, population, results, shown
 from probcdm.cli.folder import Folder
 
-FILES = ["mastery.csv", "students.csv", "items.csv", "fit.nc", "report.html", "summary.json"]
+FILES = ["mastery.csv", "students.csv", "items.csv", "fit.nc", "model.nc", "report.html", "summary.json"]
 
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:

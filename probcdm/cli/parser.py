@@ -187,7 +187,7 @@ def build() -> argparse.ArgumentParser:
         "fit",
         "RESPONSES --qmatrix Q [--hierarchy H] --out DIR",
         "fit a model and diagnose the students",
-        "Writes mastery.csv, students.csv, items.csv, fit.nc, report.html and summary.json.",
+        "Writes mastery.csv, students.csv, items.csv, fit.nc, model.nc, report.html and summary.json.",
     )
     _design(fit)
     _responses(fit)
@@ -206,7 +206,9 @@ def build() -> argparse.ArgumentParser:
         "diagnose new students with a saved fit",
         "Nothing is refitted. Writes mastery.csv, students.csv, report.html and summary.json.",
     )
-    score.add_argument("fit", metavar="FIT", type=expanded, help="the fit.nc that 'probcdm fit' wrote, or its folder")
+    score.add_argument(
+        "fit", metavar="FIT", type=expanded, help="the fit.nc or model.nc of 'probcdm fit', or its folder"
+    )
     _responses(score).add_argument("--groups", metavar="COLUMN", help="the students' groups, if the fit has groups")
     score.add_argument("--device", **device)
     _output(score, required=True, help="the folder for the results")

@@ -56,6 +56,7 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
     if "fit.nc" in drafts:
         write_csv(fit.item_parameters(), drafts["items.csv"])
         fit.save(drafts["fit.nc"])
+        fit.save(drafts["model.nc"], students=False)
     if "occasions.csv" in drafts:
         _write_occasions(fit, diagnosis.data, drafts)
     if "levels.csv" in drafts:
@@ -78,7 +79,7 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         "answers": fit.model.n_answers(diagnosis.data),
         "items": len(diagnosis.q.items),
         "attributes": len(diagnosis.q.declared_attributes),
-        "fitted_students": len(fit.data),
+        "fitted_students": facts["students"],
         "seed": fit.seed,
         "mean_mastery": {str(name): round(mean, 4) for name, mean in diagnosis.means.items()},
         "notes": diagnosis.notes(),

@@ -16,7 +16,8 @@ FILES = ["mastery.csv", "students.csv", "report.html", "summary.json"]
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
     folder = Folder(args, FILES)
-    fit = pc.load(args.fit / "fit.nc" if args.fit.is_dir() else args.fit, args.device)
+    saved = args.fit / ("model.nc" if (args.fit / "model.nc").exists() > (args.fit / "fit.nc").exists() else "fit.nc")
+    fit = pc.load(saved if args.fit.is_dir() else args.fit, args.device)
     answers = read_like(fit.data, fit.model.qmatrix, args.responses, **inputs.reading_options(args))
     data = fit.responses(answers)
     folder.add(results.further(fit.model, None), results.FURTHER_SCORED)

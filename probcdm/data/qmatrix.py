@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probcdm.data.advice import option
 from probcdm.data.coding import Coding
@@ -131,6 +133,12 @@ class QMatrix:
         """Answers to these items, aligned with them. A file or table is read with its marks and keys."""
         told = {} if isinstance(source, Responses) else self.reading_options()
         return read_responses(source, **told | options).aligned(self.by_item.items)
+
+    @cached_property
+    def shares(self) -> sparse.csr_array:
+        """The matrix with each row adding up to one."""
+        needs = sparse.csr_array(self.matrix, dtype=np.float32)
+        return sparse.csr_array(needs / needs.sum(axis=1)[:, None])
 
     def reading_options(self) -> dict[str, Any]:
         """What it tells ``read_responses``."""

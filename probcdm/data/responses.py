@@ -16,6 +16,7 @@ from probcdm.data.attempts import ONLY_CHANGE, Attempts, Order, Timing
 from probcdm.data.by_student import as_counts, as_groups, as_weights, by_student
 from probcdm.data.coding import Coding, scores_of
 from probcdm.data.labels import as_text, listed, loosely, matches, suggestion
+from probcdm.data.origin import Origin
 from probcdm.data.reading import Reading
 from probcdm.data.survey import Survey
 from probcdm.errors import DataError, DataWarning
@@ -76,6 +77,7 @@ class Responses:
     source: Responses | None = None
     sparse_settled: bool = False  # whether the user has said that an absent answer is not a wrong one
     survey: Survey = field(default_factory=Survey)
+    origin: Origin | None = None  # of a fit whose students were left out
 
     @classmethod
     def from_marks(cls, students: pd.Index, items: pd.Index, marks: np.ndarray, **rest: Any) -> Responses:
@@ -239,6 +241,22 @@ class Responses:
             survey=self.survey.take(rows),
             attempts=None if self.attempts is None else self.attempts.of_students(np.arange(len(self))[rows]),
             source=None if self.source is None else self.source.take(rows),
+        )
+
+    def without_students(self, origin: Origin) -> Responses:
+        """Only the items, their coding, the occasions and the names of columns."""
+        none = self.take(np.zeros(0, dtype=np.int64))
+        if (log := none.attempts) is not None:
+            log = replace(log, source=pd.RangeIndex(0), timing=Timing(Order(np.zeros(0, dtype=np.int64))))
+        return Responses(
+            pd.Index([], dtype=str),
+            self.items,
+            none.marks,
+            none.carried,
+            groups=none.groups,
+            attempts=log,
+            coding=self.coding,
+            origin=origin,
         )
 
     def keep_answers(self, kept: np.ndarray) -> Responses:

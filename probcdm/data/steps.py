@@ -173,19 +173,23 @@ class Steps(QMatrix):
             taken[chosen] = np.minimum(place + 1, self.sizes[item[chosen]])
         return category, taken
 
+    def taken(self, marks: np.ndarray, item: np.ndarray, coding: Coding, whole: bool = False) -> tuple[np.ndarray, ...]:
+        """For each step that these answers took or, if ``whole``, could take: its answer, row and rightness."""
+        category, taken = self.category_of(marks, item, coding)
+        taken = self.sizes[item] if whole else taken
+        answer = np.repeat(np.arange(len(item)), taken)
+        step, item = np.arange(len(answer)) - (taken.cumsum() - taken)[answer], item[answer]
+        return answer, (self.first[item] + step).astype(np.int32), (step < category[answer]) == self.onward[item]
+
     def _spread(self, data: Responses, temporal: bool, whole: bool) -> Responses:
-        """With an answer to each step that was taken or, if ``whole``, to every step of an item that was answered."""
+        """With an answer to each step that :meth:`taken` gives."""
         log, shape = data.log() if temporal else replace(data, attempts=None).log(), (len(data), len(self.items))
-        category, taken = self.category_of(log.marks_given, log.item, data.coding or Coding())
-        taken = self.sizes[log.item] if whole else taken
-        answer = np.repeat(np.arange(len(log)), taken)
-        step, item = np.arange(len(answer)) - (taken.cumsum() - taken)[answer], log.item[answer]
-        row, right = (self.first[item] + step).astype(np.int32), (step < category[answer]) == self.onward[item]
+        answer, row, right = self.taken(log.marks_given, log.item, data.coding or Coding(), whole)
         core = replace(data, items=self.items, attempts=None, coding=None, faults={}, source=data)
         if not temporal:
-            starts = np.append(0, taken.cumsum())[data.marks.indptr].astype(data.marks.indptr.dtype)
+            starts = np.searchsorted(answer, data.marks.indptr).astype(data.marks.indptr.dtype)
             return replace(core, marks=sparse.csr_array((2 * right.astype(np.int8) - 1, row, starts), shape))
-        each = log.take(answer)
+        each, step = log.take(answer), row - self.first[self.owner[row]]
         order = Order(each.rank.astype(np.int64) * self.sizes.max() + step, each.seconds, each.explicit, each.doubt)
         steps: Attempts = replace(each, item=row, right=right, mark=None, timing=Timing(order))
         return replace(core, marks=steps.marks(shape, "best"), attempts=steps)

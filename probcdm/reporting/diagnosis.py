@@ -72,27 +72,13 @@ class Diagnosis:
 
     @cached_property
     def next_steps(self) -> np.ndarray:
-        """(students, STEPS): the attributes that each is readiest to learn, then -1.
-
-        They come from the unmastered attributes that the student answered on, and the prerequisites of those;
-        failing that, from all that are unmastered. None is less than half as ready as the first.
-        """
-        ready, n = self._ready(), self.q.shape[1]
-        fitted = np.bincount(self.fit.data.as_declared().marks.indices, minlength=self.q.shape[0]) > 0
-        measured = self.q.matrix[fitted].any(axis=0)
-        parents = sparse.csr_array((np.ones(len(self.edges), dtype=bool), self.edges.T[::-1]), (n, n))
-        steps = np.full((len(self.data), STEPS), -1, dtype=np.int32)
+        """(students, STEPS): the attributes that ``fit.recommend`` gives, judged on whole percentages; then -1."""
+        ready, steps = self._ready(), np.full((len(self.data), STEPS), -1, dtype=np.int32)
+        curriculum, usual = self.fit._curriculum, self.fit._usual_mastery
         for run in self._runs():
-            unmastered = (self.percent[run] < self.high) & measured & (self.answers[run, None] > 0)
-            shown = unmastered & (self.evidence[0][run] > 0)
-            near = shown | (sparse.csr_array(shown) @ parents).toarray()
-            merit = ready[run] * (unmastered & (near | ~shown.any(axis=1, keepdims=True)))
-            merit *= merit >= merit.max(axis=1, keepdims=True) / 2
-            rows = np.arange(len(merit))
-            for step in range(STEPS):
-                best = merit.argmax(axis=1)
-                steps[run, step] = np.where(merit[rows, best] > 0, best, -1)
-                merit[rows, best] = 0
+            mastery, met = self.percent[run] / 100, self.evidence[0][run] > 0
+            found = curriculum.next_steps(mastery, ready[run], met, usual, self.high / 100, STEPS)[0]
+            steps[run, : found.shape[1]] = found
         return steps
 
     def _ready(self) -> np.ndarray:

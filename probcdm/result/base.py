@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import html
 import os
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -17,19 +19,24 @@ from probcdm.data import Responses
 from probcdm.data.coding import scores_of
 from probcdm.data.labels import listed, matches, positions, suggestion
 from probcdm.data.new_answers import read_like
+from probcdm.data.origin import Origin
 from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
 from probcdm.data.steps import Steps
-from probcdm.errors import DataError
+from probcdm.errors import DataError, DataWarning
 from probcdm.inference import Estimate
 from probcdm.marginal.patterns import equal_columns
 from probcdm.models import Model
 from probcdm.models.base import BoundModel
 from probcdm.program.sites import Values, n_draws
+from probcdm.result.curriculum import Curriculum, worked_together
 from probcdm.result.guidance import weakest_prerequisites
 from probcdm.result.io import arviz, storage
 from probcdm.result.laplace import Laplace
+from probcdm.result.live.protocols import Beliefs
+from probcdm.result.live.scorer import Scorer
 from probcdm.runtime import cached
+from probcdm.settings import FLAG
 
 
 def weighted_mean(table: pd.DataFrame, data: Responses) -> pd.Series:
@@ -189,8 +196,26 @@ class Fit:
         carried = [name for name in self.data.carried if name in data.items]
         return self.model.admit(data.aligned(q.by_item.items, carried))
 
+    def _returning(self, new: Any, extra: Sequence[Any]) -> Responses:
+        """As :meth:`responses`, with a warning for fitted students who bring only part of their history."""
+        data = self.responses(new, extra)
+        if data is not self.data and len(self.data) and self.data.students.is_unique:
+            at = positions(data.students, self.data.students)
+            if (known := at >= 0).any():
+                now, before = (self.model.tallies(own)[0].sum(axis=1, dtype=np.int64) for own in (data, self.data))
+                if (fewer := known & (now < before[at])).any():
+                    warnings.warn(
+                        f"Student {listed(data.students[fewer])} has fewer answers here than in the fit, and is judged "
+                        "on these alone. Pass their whole history, or keep a state from fit.scorer().",
+                        DataWarning,
+                        stacklevel=3,
+                    )
+        return data
+
     def require_answers(self, purpose: str) -> None:
         """Refuse what needs fitted answers, which a model without parameters may lack."""
+        if self.data.origin is not None:
+            raise DataError(f"This fit was saved without students, so it has none for {purpose}. Open the whole fit.")
         if not self.data.n_answers:
             raise DataError(f"This fit holds no answers for {purpose}. Give it some, with fit(model, answers).")
 
@@ -217,7 +242,7 @@ class Fit:
         pandas.DataFrame
             Students by attributes.
         """
-        data = self.responses(new, extra)
+        data = self._returning(new, extra)
         return self._by_attribute(self._own_mastery.copy() if data is self.data else self._mastery(data), data)
 
     def mean_mastery(self, new: Any = None) -> pd.Series:
@@ -261,6 +286,49 @@ class Fit:
         """
         data = self.responses(new)
         return self._by_attribute(self._ready(data), data)
+
+    @cached
+    def _curriculum(self) -> Curriculum:
+        q, origin = self.model.qmatrix.by_item, self.data.origin
+        if origin is not None:
+            return Curriculum(self.model.edges, origin.measured, origin.together)
+        met = (self.model.tallies(self.data)[0] @ sparse.csr_array(q.matrix, dtype=np.int32)) > 0
+        measured = (met.sum(axis=0) > 0) | (not self.data.n_answers)
+        return Curriculum(self.model.edges, measured, worked_together(met))
+
+    @cached
+    def _usual_mastery(self) -> np.ndarray:
+        if self.data.origin is not None:
+            return self.data.origin.mastered
+        return self.mean_mastery().to_numpy() if len(self.data) else np.full(self.model.qmatrix.shape[1], 0.5)
+
+    def recommend(self, new: Any = None, *, n: int = 3, cutoff: float = 0.7) -> pd.DataFrame:
+        """What each student should practise next: unmastered, within reach, near their work, and prerequisites first.
+
+        Parameters
+        ----------
+        new : Responses, or anything that ``read_responses`` takes, optional
+        n : int
+            The most for each student. One with no answers, or with nothing left to master, has no row.
+        cutoff : float
+            Mastery from here up needs no practice.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By student and rank: the attribute, its mastery, and a reason.
+        """
+        data = self.responses(new)
+        ready, mastery, met = self._ready(data), self.mastery(data), self.answer_counts(data).to_numpy() > 0
+        return self._curriculum.table(mastery, ready, met, self._usual_mastery, cutoff, n)
+
+    def _beliefs(self) -> Beliefs:
+        raise NotImplementedError
+
+    def scorer(self) -> Scorer:
+        """For live use: it scores one student answer by answer, and chooses their next item."""
+        groups = self._kept_of_sample().get("groups", {})
+        return Scorer(self, self._beliefs(), pd.Index(list(groups) if self.data.groups is not None else [], dtype=str))
 
     def held_back(self, new: Any = None, *, threshold: float = 0.5) -> pd.DataFrame:
         """The unmet prerequisite that most holds each student back on each attribute.
@@ -383,10 +451,10 @@ class Fit:
         notes = [self.model.reason] * bool(self.model.reason) + list(self.data.notes)
         if not self.estimate.draws:
             notes.append("Nothing was estimated: the results rest on the given tables and items, taken as exact.")
-        if not len(self.data):
-            return notes
         if not self.converged:
             notes.append(f"The fit did not converge. {self.estimate.info.get('advice', '')}".strip())
+        if not len(self.data):
+            return notes + ["The students were left out. It scores others."] * (self.data.origin is not None)
         silent = np.diff(marks.indptr) == 0
         if silent.any():
             notes.append(
@@ -422,10 +490,11 @@ class Fit:
 
     def facts(self) -> dict[str, Any]:
         """The headline facts, fit for JSON."""
+        origin = self.data.origin
         return {
             "model": repr(self.model),
-            "students": len(self.data),
-            "answers": self.model.n_answers(self.data),
+            "students": len(self.data) if origin is None else origin.students,
+            "answers": self.model.n_answers(self.data) if origin is None else origin.answers,
             "engine": self.estimate.method,
             "prior": self.prior,
             "draws": self.n_draws,
@@ -451,9 +520,33 @@ class Fit:
         notes = "\n".join(f"Note: {note}" for note in self.notes())
         return Summary("\n\n".join([facts, *self._details(), notes]).strip())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit, with the answers, to one netCDF file. It appears whole or not at all."""
-        storage.write(storage.Saved(self.model, self.data, self.estimate, self.prior, self.seed), path)
+    def _kept_of_sample(self) -> dict[str, Any]:
+        """What this model adds to an ``Origin``."""
+        return {}
+
+    def _shared_estimate(self) -> Estimate:
+        """Without any student's own parameters."""
+        return self.estimate
+
+    def save(self, path: str | os.PathLike[str], *, students: bool = True) -> None:
+        """Write the fit to one netCDF file. It appears whole or not at all.
+
+        Parameters
+        ----------
+        path : path
+        students : bool
+            False leaves out every student's id, answers, columns and parameters. It scores others just the same.
+        """
+        FLAG.require("students", students)
+        data, estimate = self.data, self.estimate
+        if not students and len(data):
+            usual = np.zeros(0)
+            with suppress(DataError):  # a baseline has no mastery
+                usual = self._usual_mastery
+            sizes, seen = (len(data), self.model.n_answers(data)), self._curriculum
+            origin = Origin(*sizes, seen.measured, usual, seen.together, **self._kept_of_sample())
+            data, estimate = data.as_declared().without_students(origin), self._shared_estimate()
+        storage.write(storage.Saved(self.model, data, estimate, self.prior, self.seed), path)
 
     def to_arviz(self, *, predictive: bool = False, draws: int | None = None) -> Any:
         """The fit as the installed ArviZ takes it: ``InferenceData`` for 0.x, and a ``DataTree`` for 1.x.
@@ -475,6 +568,8 @@ class Fit:
         """
         if not self.estimate.draws:
             raise DataError("This model has no parameters, so there is no posterior to export.")
+        if self.data.origin is not None:
+            self.require_answers("to_arviz")
         return arviz.to_arviz(self, predictive, draws)
 
     def _repr_html_(self) -> str:

@@ -17,13 +17,17 @@ from probcdm.data.labels import listed, positions
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.inference import EM
+from probcdm.marginal.elimination.marginaliser import Elimination
+from probcdm.marginal.enumeration.marginaliser import Enumeration
 from probcdm.marginal.protocols import Posterior
 from probcdm.models.base import BoundModel
 from probcdm.parallel import each
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
 from probcdm.result import categories, guidance, information, posteriors
+from probcdm.result.curriculum import item_nearness
 from probcdm.result.item_table import check_scale, free_terms, item_table
+from probcdm.result.live.patterns import Eliminated, Listed
 from probcdm.result.population.fit import PopulationFit
 from probcdm.result.site_labels import lcdm_labels
 from probcdm.runtime import cached, isolated
@@ -89,7 +93,18 @@ class LCDMFit(PopulationFit):
         each_draw = by_group.expand(len(self._thinned.answers), -1, -1)
         return self._clamped(data, lambda posterior: posterior.item_means(each_draw)).swapaxes(0, 1)
 
-    def next_item(self, new: Any = None, *, items: Sequence[Any] | None = None, repeat: bool = False) -> pd.DataFrame:
+    def _beliefs(self) -> Listed | Eliminated:
+        marginaliser, tables = self.problem.marginaliser, (self._thinned, self.success, self.problem.cohort_shares)
+        if isinstance(marginaliser, Enumeration):
+            return Listed(self.model, marginaliser.classes, *tables)
+        return Eliminated(self.model, cast(Elimination, marginaliser).layout, *tables)
+
+    def _kept_of_sample(self) -> dict[str, Any]:
+        return {"groups": posteriors.shares_of(self.problem), "every": self._every}
+
+    def next_item(
+        self, new: Any = None, *, items: Sequence[Any] | None = None, repeat: bool = False, near: bool | None = None
+    ) -> pd.DataFrame:
         """The item whose answer is expected to tell most about each student's pattern.
 
         Parameters
@@ -100,6 +115,9 @@ class LCDMFit(PopulationFit):
             The items to choose from; by default all.
         repeat : bool
             Also consider items that the student has answered, as when a parallel item can be set.
+        near : bool, optional
+            Favour the attributes that the student has worked on, and their neighbours. By default it does if most of
+            the fitted students worked on under half of the attributes.
 
         Returns
         -------
@@ -119,8 +137,12 @@ class LCDMFit(PopulationFit):
             allowed = np.isin(np.arange(len(names)), offered) & ((some.as_declared().marks.toarray() == 0) | repeat)
             if allowed.any():
                 gains = np.where(allowed, self._gains(some), -1)
-                best[run] = np.where(allowed.any(axis=1), gains.argmax(axis=1), -1)
-                gain[run] = gains.max(axis=1, initial=0)
+                merit = gains
+                if self._curriculum.is_practice if near is None else near:
+                    nearness = self._curriculum.nearness(self.answer_counts(some).to_numpy() > 0)
+                    merit = np.where(allowed, gains * item_nearness(self.model.qmatrix, nearness), -1)
+                best[run] = np.where(allowed.any(axis=1), merit.argmax(axis=1), -1)
+                gain[run] = gains[np.arange(len(run)), best[run]].clip(0)
         chosen = np.array([*names, ""], dtype=object)[best]
         return pd.DataFrame({"item": chosen, "gain": gain}, data.students.rename("student"))
 
@@ -287,11 +309,15 @@ class LCDMFit(PopulationFit):
         return derived, labels | {"item_parameter": {"term": names}}
 
     def facts(self) -> dict[str, Any]:
+        if self.data.origin is not None:
+            return super().facts()
         facts = super().facts() | {"log_likelihood": self.log_likelihood, "parameters": self.n_parameters}
         return facts if self.prior else facts | {"AIC": self.aic, "BIC": self.bic}
 
     def notes(self) -> list[str]:
         notes = super().notes()
+        if self.data.origin is not None:
+            return notes + self._pattern_notes()
         if len(maxima := self.maxima()) > 1:
             gap = maxima["objective"][0] - maxima["objective"][1]
             notes.append(

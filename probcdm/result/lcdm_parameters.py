@@ -45,7 +45,8 @@ class ParameterFit(Fit):
             return self
         model, learnt = self.model.enumerated(), self.estimate.learnt
         if "borrowed" in learnt:  # counted by family, and needed by pattern
-            learnt = learnt | {"borrowed": model.bind(self.data, self.device).learn()["borrowed"]}
+            learnt = {name: value for name, value in learnt.items() if name != "borrowed"}
+            learnt |= {"borrowed": model.bind(self.data, self.device).learn()["borrowed"]} if len(self.data) else {}
         return self._like(model, replace(self.estimate, learnt=learnt), self.prior)
 
     @cached
@@ -147,7 +148,13 @@ class ParameterFit(Fit):
 
     @cached
     def _thinned(self) -> Tables:
-        return posteriors.thinned(self.problem, self.tables)
+        return self.tables.draws(slice(None, None, self._every))
+
+    @property
+    def _every(self) -> int:
+        if self.data.origin is not None:
+            return self.data.origin.every
+        return posteriors.every(self.n_draws, self.problem.n_students * self.problem.marginaliser.cells)
 
     def _ask(self, data: Responses, ask: Callable[[Posterior], Tensor], width: int = 0) -> np.ndarray:
         return posteriors.by_student(self.problem, self._thinned, data, ask, width)

@@ -17,9 +17,13 @@ MIN_DRAWS = 50
 BLOCK = 2**22  # cells of a table with a row for each student
 
 
-def thinned(problem: BoundDesign, tables: Tables) -> Tables:
-    keep = max(MIN_DRAWS, int(MAX_WORK / (max(problem.n_students, 1) * problem.marginaliser.cells)))
-    return tables.draws(slice(None, None, -(-len(tables.answers) // keep)))
+def every(n_draws: int, work: float) -> int:
+    """Scoring takes every so-manyth draw, given the cells of work for each."""
+    return -(-n_draws // max(MIN_DRAWS, int(MAX_WORK / max(work, 1))))
+
+
+def shares_of(problem: BoundDesign) -> dict[str, float]:
+    return dict(zip(problem.cohorts, problem.cohort_shares.tolist(), strict=True))
 
 
 def runs(n_students: int, width: int) -> list[np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError
-from probcdm.inference import Unsuited
+from probcdm.inference import Estimate, Unsuited
 from probcdm.inference.density import MAX_DENSE
-from probcdm.inference.per_student.students import score_students
+from probcdm.inference.per_student.students import mirrored, require_normal, score_students
 from probcdm.models.base import BoundModel
 from probcdm.models.hiercdf.equations import PaperFormulas
 from probcdm.models.hiercdf.formulas import Formulas
@@ -26,6 +27,7 @@ from probcdm.program.unconstrained import Unconstrained
 from probcdm.result.base import Fit
 from probcdm.result.integration import Integral, accurate_integral
 from probcdm.result.laplace import Laplace, MarginalLaplace
+from probcdm.result.live.graded import Graded
 from probcdm.runtime import cached, isolated
 
 DRAWS = 32  # of a student's normals, for a mean
@@ -89,21 +91,14 @@ class StudentFit(Fit):
                     raise DataError(f"This fit cannot score new students: {reason}.") from None
         return kept["students"]
 
-    def _noise(self, spread: Values, draws: int) -> Values:
-        """Mirrored draws of variance exactly one. Every student meets the same ones."""
-        generator, noise = torch.Generator(self.device).manual_seed(0), {}
-        for name, table in spread.items():
-            half = table.new_empty(max(draws // 2, 1), 1, *table.shape[1:]).normal_(generator=generator)
-            noise[name] = torch.cat([half, -half]) / half.square().mean(0).sqrt()
-        return noise
-
     def passes(
         self, data: Responses, draws: int = DRAWS, students: np.ndarray | None = None
     ) -> Iterator[tuple[slice, list[Values]]]:
         """For each run of students, sets of values in which the run is repeated once for each draw in the set."""
         own, spread = self._students(data)
         rows = torch.as_tensor(np.arange(len(data)) if students is None else students, device=self.device)
-        noise, n_draws = self._noise(spread, draws), len(next(iter(own.values())))
+        like = next(iter(own.values()))
+        noise, n_draws = mirrored({k: table.shape[1:] for k, table in spread.items()}, draws, like), len(like)
         width = self.model.qmatrix.shape[1] * (draws if spread else 1)
         at_once = max(1, CELLS // width)
         for start in range(0, len(rows), at_once):
@@ -140,11 +135,29 @@ class StudentFit(Fit):
         assert result is not None
         return result
 
-    def _mastery(self, data: Responses) -> np.ndarray:
+    def _require_mastery(self) -> None:
         if self.formulas.place is None:
             raise DataError(f"{self.model!r} has no mastery by attribute. Use predict(), or fit a HierCDF.")
+
+    def _mastery(self, data: Responses) -> np.ndarray:
+        self._require_mastery()
         mean, self._kept(data)["sd"] = self._moments(data)
         return mean
+
+    def _beliefs(self) -> Graded:
+        self._require_mastery()
+        self._require_separable()
+        try:
+            require_normal(ContinuousProblem(self.formulas, (), self.model.admit(self.model.blank(1)), self.device))
+        except Unsuited as reason:
+            raise DataError(f"This fit cannot score new students: {reason}.") from None
+        uncertain = bool(self.estimate.spread) or self.n_draws > 1
+        return Graded(self.formulas, self.shared, self.model.qmatrix, uncertain, self.prior)
+
+    def _shared_estimate(self) -> Estimate:
+        own, estimate = self.formulas.student_priors, self.estimate
+        draws = {name: value[:, :0] if name in own else value for name, value in estimate.draws.items()}
+        return replace(estimate, draws=draws, spread={name: value[:0] for name, value in estimate.spread.items()})
 
     def _moments(self, data: Responses) -> list[np.ndarray]:
         """The mean and the standard deviation of mastery."""

@@ -27,6 +27,7 @@ from probcdm.models.temporal.tracing.timeline import Played, Timeline
 from probcdm.program.sites import Values, n_draws
 from probcdm.result.base import Fit
 from probcdm.result.laplace import Laplace
+from probcdm.result.live.traced import Traced
 from probcdm.runtime import cached, isolated
 from probcdm.settings import COUNT, PROBABILITY
 
@@ -73,6 +74,12 @@ class TracingFit(Fit):
             raise DataError(f"after must be a length of time, such as '30D' or a Timedelta, not {after!r}.")
         return seconds
 
+    def _beliefs(self) -> Traced:
+        return Traced(self.problem.equations, self.model.graph, self.model.qmatrix, self.estimate.draws)
+
+    def _kept_of_sample(self) -> dict[str, Any]:
+        return {"timed": self.timed}
+
     def _mastery(self, data: Responses) -> np.ndarray:
         return self._now(data, MASTERED).clip(0, 1)
 
@@ -98,7 +105,7 @@ class TracingFit(Fit):
         """
         if after is None:
             return super().mastery(new, extra=extra)
-        data = self.responses(new, extra)
+        data = self._returning(new, extra)
         return self._by_attribute(self._now(data, MASTERED, after).clip(0, 1), data)
 
     def practice_needed(self, new: Any = None) -> pd.DataFrame:
@@ -266,6 +273,7 @@ class TracingFit(Fit):
             means over its items. "start" and "learn" are for a student who has the prerequisites. A rate that one of
             the model's bounds holds has no interval, and its note says so.
         """
+        self.require_answers("rates, in which items count by their answers")
         names, drawn = self._table(self.estimate.draws, self._attribute_terms)
         index = pd.MultiIndex.from_product([self.model.qmatrix.attributes, names], names=["attribute", "rate"])
         mean = {name: own.mean(0) for name, own in self.estimate.draws.items()}
@@ -336,9 +344,11 @@ class TracingFit(Fit):
 
     def facts(self) -> dict[str, Any]:
         gaps = "by the clock" if self.timed else "by the number of answers"
-        return super().facts() | {"log_likelihood": self.log_likelihood, "gaps": gaps}
+        return super().facts() | ({"log_likelihood": self.log_likelihood} if len(self.data) else {}) | {"gaps": gaps}
 
     def _details(self) -> list[str]:
+        if not len(self.data):
+            return []
         rates = self.rates(level=None)["estimate"].unstack(sort=False)
         table = rates.assign(mastery=self.mean_mastery()).rename_axis(index=None, columns=None)
         return [f"Rates, and mean mastery now\n{table.to_string(float_format='{:.3f}'.format, max_rows=20)}"]

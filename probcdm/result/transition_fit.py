@@ -30,6 +30,7 @@ from probcdm.result import categories, information, posteriors, resampling
 from probcdm.result.base import Fit
 from probcdm.result.growth import Held, intervals, pattern_shares, widened
 from probcdm.result.item_table import check_scale, free_terms, item_table
+from probcdm.result.live.patterns import Listed
 from probcdm.result.population.tables import groups_of
 from probcdm.result.site_labels import transition_labels
 from probcdm.runtime import cached, isolated
@@ -64,6 +65,9 @@ class TransitionFit(Fit):
             unknown = [label for label, t in zip(labels, found, strict=True) if t < 0]
             raise DataError(f"The fit has no occasion {listed(unknown)}. Name one of {listed(self.occasions, 8)}.")
         return found
+
+    def _ready(self, data: Responses) -> np.ndarray:
+        return self.ready(data).to_numpy()
 
     def _each_place(self, occasion: Any, data: Responses) -> np.ndarray:
         """(students,) by default the last that each sat; for one who sat none, the median of those."""
@@ -111,8 +115,20 @@ class TransitionFit(Fit):
 
     @cached
     def _thinned(self) -> Tables:
-        every = -(-self.n_draws // max(posteriors.MIN_DRAWS, int(posteriors.MAX_WORK / 16 / self.problem.cost)))
-        return self.problem.tables({name: value[::every] for name, value in self.estimate.draws.items()})
+        return self.problem.tables({name: value[:: self._every] for name, value in self.estimate.draws.items()})
+
+    @property
+    def _every(self) -> int:
+        origin = self.data.origin
+        return posteriors.every(self.n_draws, 16 * self.problem.cost) if origin is None else origin.every
+
+    def _beliefs(self) -> Listed:
+        problem = self.problem
+        success = problem.success(self.estimate.draws)
+        return Listed(self.model, problem.marginaliser.classes, self._thinned, success, problem.cohort_shares)
+
+    def _kept_of_sample(self) -> dict[str, Any]:
+        return {"groups": posteriors.shares_of(self.problem), "every": self._every}
 
     def _ask(self, data: Responses, ask: Callable[[Posterior], Tensor]) -> np.ndarray:
         """(students, T, ...)."""
@@ -145,7 +161,7 @@ class TransitionFit(Fit):
         pandas.DataFrame
             Students by attributes.
         """
-        return self._attribute_table(self.responses(new, extra), occasion, 0)
+        return self._attribute_table(self._returning(new, extra), occasion, 0)
 
     def ready(self, new: Any = None, *, occasion: Any = None) -> pd.DataFrame:
         """The probability that an attribute is lacking at an occasion, while all its direct prerequisites are held."""
@@ -226,6 +242,7 @@ class TransitionFit(Fit):
 
     @cached
     def _scales(self) -> np.ndarray:
+        self.require_answers("results on the population")
         return sittings.scales(self.data, self.model.qmatrix.matrix, list(self.model.fixed))
 
     @cached
@@ -415,6 +432,8 @@ class TransitionFit(Fit):
         return derived, transition_labels(self.problem) | {"item_parameter": {"term": names}}
 
     def facts(self) -> dict[str, Any]:
+        if self.data.origin is not None:
+            return super().facts()
         facts = super().facts() | {"occasions": len(self.occasions), "log_likelihood": self.log_likelihood}
         if self.prior or self.model.extensions:
             return facts
@@ -429,6 +448,8 @@ class TransitionFit(Fit):
                 f"No item tells apart some patterns that differ in {listed(attributes[self._blurred], 8)}, so the "
                 "answers do not settle how many hold those attributes. `probcdm check` says what the Q-matrix lacks."
             )
+        if self.data.origin is not None:
+            return notes
         spans = self._spans(None, None)
         for (start, end), doubts in zip(spans, self._doubts(spans, self._weights(None)), strict=True):
             if (doubts == CONFOUNDED).any():
@@ -452,6 +473,8 @@ class TransitionFit(Fit):
         return notes
 
     def _details(self) -> list[str]:
+        if self.data.origin is not None:
+            return []
         growth = self.growth(self.occasions[0], self.last_occasion).droplevel(["start", "end"]).rename_axis(None)
         growth["estimate"] = growth["estimate"].mask(growth["note"].isin([CONFOUNDED, UNMEASURED]))
         prevalence = self.prevalence()["estimate"].mask(lambda _: self._scales.ravel() < 0).unstack(0, sort=False)

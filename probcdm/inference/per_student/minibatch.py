@@ -13,6 +13,7 @@ from probcdm.inference.per_student.students import (
     CorrelatedNormals,
     Points,
     Students,
+    likelihood_of,
     program_priors,
     require_normal,
     score_students,
@@ -93,18 +94,18 @@ def fit_in_batches(
     given = checked_start({k: v for k, v in (settings.start or {}).items() if k not in own}, priors, problem.device)
     start = centres(priors, problem.start() | {name: value[-1] for name, value in given.items()})
     z = space.point({name: value[None].float() for name, value in start.items()})[0].requires_grad_()
-    adam, n = _Adam(z), problem.n_students
+    adam, n, likelihood = _Adam(z), problem.n_students, likelihood_of(problem)
     n_batches = max(math.ceil(n / batch_size), 1)
     passes, pairs = math.ceil(MIN_STEPS / n_batches), max(1, min(4, batch_size // n))
-    students = Students(
-        problem, own, lambda zeros: CorrelatedNormals(zeros, pairs) if uncertain else Points(zeros, prior)
-    )
+    students = Students(n, own, lambda zeros: CorrelatedNormals(zeros, pairs) if uncertain else Points(zeros, prior))
 
     def step(rows: Tensor, pace: float) -> Tensor:
         with torch.enable_grad():
             shared = space.values(z)
             leaves = {name: value.detach().requires_grad_() for name, value in shared.items()}
-            fit = students.step(rows, leaves, (0.4 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches)
+            fit = students.step(
+                likelihood, rows, leaves, (0.4 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches
+            )
             belief = log_prior(priors, shared) * (len(rows) / n) if prior else 0 * z.sum()
             seen = [(shared[name] * leaf.grad).sum() for name, leaf in leaves.items() if leaf.grad is not None]
             (gradient,) = torch.autograd.grad(torch.stack(seen).sum() + belief, z)
@@ -132,7 +133,7 @@ def fit_in_batches(
         students.tables = {name: table.settled() for name, table in students.tables.items()}
         for rate in SETTLING_RATES * uncertain:
             for rows in batches():
-                students.step(rows, shared, rate, 0)
+                students.step(likelihood, rows, shared, rate, 0)
         means, spread = students.result(shared)
     draws = {name: value[None].clone() for name, value in shared.items()} | means
     info = {"passes": passes * len(history)}

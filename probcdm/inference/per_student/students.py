@@ -5,7 +5,7 @@ All tables are in units of the prior, which is then standard normal, and have a 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -51,6 +51,10 @@ class Points:
     def spread(self) -> Tensor | None:
         return None
 
+    def tensors(self) -> list[Tensor]:
+        """All that it holds of the students."""
+        return [self.mean]
+
     def settled(self) -> Points:
         """The table to finish with, once the shared parameters are fixed."""
         return self
@@ -95,6 +99,9 @@ class Normals(Points):
 
     def spread(self) -> Tensor:
         return self.precision.rsqrt_()
+
+    def tensors(self) -> list[Tensor]:
+        return [self.mean, self.precision]
 
 
 class CorrelatedNormals(Normals):
@@ -153,26 +160,55 @@ def require_normal(problem: StudentProblem) -> None:
             _normal(name, prior)
 
 
+Likelihood = Callable[[Values, Tensor], Tensor]  # the total, for these values and these students
+
+
+def likelihood_of(problem: StudentProblem) -> Likelihood:
+    def likelihood(values: Values, students: Tensor) -> Tensor:
+        sites = sample_sites(problem.batch, values, students)
+        return torch.stack([site_log_prob(site).sum() for name, site in sites.items() if name not in values]).sum()
+
+    return likelihood
+
+
+def mirrored(shapes: Mapping[str, torch.Size], draws: int, like: Tensor) -> Values:
+    """(draws, 1, ...) for each site: mirrored draws of variance exactly one, and always the same."""
+    generator, noise = torch.Generator(like.device).manual_seed(0), {}
+    for name, shape in shapes.items():
+        half = like.new_empty(max(draws // 2, 1), 1, *shape).normal_(generator=generator)
+        noise[name] = torch.cat([half, -half]) / half.square().mean(0).sqrt()
+    return noise
+
+
 class Students:
     """A table for each per-student site of a program. A step reads and writes only its batch's rows."""
 
-    def __init__(self, problem: StudentProblem, priors: Priors, table: Callable[[Tensor], Points]) -> None:
-        self.problem, self.priors = problem, priors
+    def __init__(self, n: int, priors: Priors, table: Callable[[Tensor], Points]) -> None:
+        self.priors = priors
         units = {name: _normal(name, p) for name, p in priors.items()}
         self.standard = {
             name
             for name, (loc, scale) in units.items()
             if not isinstance(priors[name], Dependent) and ((loc == 0) & (scale == 1)).all()
         }
-        self.tables = {name: table(loc.new_zeros(problem.n_students, *loc.shape)) for name, (loc, _) in units.items()}
+        self.tables = {name: table(loc.new_zeros(n, *loc.shape)) for name, (loc, _) in units.items()}
         self.copies = next(iter(self.tables.values())).copies
 
     def _units(self, name: str, shared: Values) -> tuple[Tensor, Tensor]:
         prior = given(self.priors[name], shared)
         return _normal(name, prior.single() if isinstance(prior, Dependent) else prior)
 
+    def held(self) -> dict[str, list[Tensor]]:
+        return {name: table.tensors() for name, table in self.tables.items()}
+
+    def take_up(self, held: dict[str, list[Tensor]]) -> None:
+        """Go on from a copy of what :meth:`held` gave."""
+        for name, table in self.tables.items():
+            for own, earlier in zip(table.tensors(), held[name], strict=True):
+                own.copy_(earlier)
+
     @torch.no_grad()
-    def step(self, rows: Tensor, shared: Values, rate: float, visit: int) -> Tensor:
+    def step(self, likelihood: Likelihood, rows: Tensor, shared: Values, rate: float, visit: int) -> Tensor:
         """Update these students and return their objective. Likelihood gradients gather on ``shared``."""
         points = {name: table.propose(rows).detach().requires_grad_() for name, table in self.tables.items()}
         with torch.enable_grad():
@@ -180,8 +216,7 @@ class Students:
             for name in points.keys() - self.standard:
                 loc, scale = self._units(name, shared)
                 values[name] = loc.addcmul(points[name], scale)
-            sites = sample_sites(self.problem.batch, values, rows.repeat(self.copies))
-            fit = torch.stack([site_log_prob(site).sum() for name, site in sites.items() if name not in values]).sum()
+            fit = likelihood(values, rows.repeat(self.copies))
             (fit / self.copies).backward()
         objective = fit.detach() / self.copies
         for name, table in self.tables.items():
@@ -220,10 +255,12 @@ def score_students(problem: StudentProblem, shared: Values, uncertain: bool, pri
     priors = program_priors(problem)[1]
     at_once = min(1024, max(128, 2**15 // sum(prior.shape().numel() for prior in priors.values())))
     students = Students(
-        problem, priors, lambda zeros: Normals(zeros, SCORING_PAIRS, common) if uncertain else Points(zeros, prior)
+        problem.n_students,
+        priors,
+        lambda zeros: Normals(zeros, SCORING_PAIRS, common) if uncertain else Points(zeros, prior),
     )
     for rows in torch.arange(problem.n_students, device=problem.device).split(at_once):
         generator.manual_seed(0)
         for visit, rate in enumerate(SCORING_RATES):
-            students.step(rows, shared, rate, visit)
+            students.step(likelihood_of(problem), rows, shared, rate, visit)
     return students.result(shared)

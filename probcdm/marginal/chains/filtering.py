@@ -80,12 +80,54 @@ def graph_of(needs: np.ndarray, edges: np.ndarray) -> Graph:
     )
 
 
-class _Tape(NamedTuple):
+class Tape(NamedTuple):
     """Of a run of students."""
 
     lines: np.ndarray
     blocks: np.ndarray
     students: np.ndarray
+
+
+def gaps_up_to(longest: float) -> np.ndarray:
+    """The least gap in each bin."""
+    return 2 ** (np.arange(int(BINS * np.log2(1 + longest)) + 2) / BINS) - 1
+
+
+def constants_for(graph: Graph) -> np.ndarray:
+    """The first rows of a table."""
+    return 1 / np.array([np.inf, *range(1, max(np.diff(graph.needs.starts).max(), HALF) + 1)])
+
+
+def rows_of(rates: Rates, k: int, gaps: int, first: int) -> Rows:
+    """Where each of the flat rates lies, for ``k`` attributes, if they begin at the row ``first``."""
+    shapes = (1,), (gaps,), (gaps,), (len(rates.answers), 2, 2), (1,), (k, 2), (k, 2), (k,), (k, gaps), (k,)
+    found = []
+    for name, table, shape in zip(rates._fields, rates, shapes, strict=True):
+        numbers = np.array(ZERO if name in ("forget", "lost") else ONE)
+        if table is not None:
+            numbers = first + np.arange(table.shape[:-1].numel()).reshape(table.shape[:-1])
+            first += numbers.size
+        found.append(np.broadcast_to(numbers, shape).astype(np.int64, order="C"))
+    return Rows(*found)
+
+
+def first_beliefs(rows: Rows) -> np.ndarray:
+    """As ``record`` takes them."""
+    beliefs = np.full((3, len(rows.start) + 1, LACKS + 1), ZERO)
+    beliefs[0, :-1, :LAST], beliefs[0, :, LAST] = rows.start[:, [0, 1, 0]], -1
+    beliefs[0, -1, [ABILITY, FORM]] = rows.abilities[0], HALF
+    return beliefs
+
+
+def recorded(entries: Entries, rows: Rows, graph: Graph, beliefs: np.ndarray, base: int) -> Tape:
+    students = np.append(0, (-(-np.diff(entries.starts) // BLOCK)).cumsum())
+    blocks, room = np.empty(students[-1] + 1, dtype=np.int64), 1 + STEPS * np.ptp(entries.place[entries.starts])
+    while True:
+        tape = np.empty((room, 5), dtype=np.int32)
+        tape[0] = 1
+        record(entries, rows, graph, beliefs, base, tape, blocks)
+        if (room := tape[0, LINES]) <= len(tape):
+            return Tape(tape[:room], blocks, students)
 
 
 class Filter:
@@ -95,22 +137,13 @@ class Filter:
         self.graph, self.entries, self.n_attributes = graph, entries, len(graph.parents.starts) - 1
         first, end = entries.starts[:-1], entries.starts[1:]
         longest = (entries.clock[end[end > first] - 1] - entries.clock[first[end > first]]).max(initial=0)
-        self.gaps = 2 ** (np.arange(int(BINS * np.log2(1 + longest)) + 2) / BINS) - 1  # the least in each bin
-        self._constants = 1 / np.array([np.inf, *range(1, max(np.diff(graph.needs.starts).max(), HALF) + 1)])
-        self._tapes: dict[int, _Tape] = {}
+        self.gaps, self._constants = gaps_up_to(longest), constants_for(graph)
+        self._tapes: dict[int, Tape] = {}
         self._cuts = np.unique(np.searchsorted(entries.place[entries.starts], np.arange(0, entries.place[-1], RUN)))
 
     def _rows(self, rates: Rates) -> Rows:
         """Where each table lies in :meth:`_table`."""
-        k, gaps, first, found = self.n_attributes, len(self.gaps), len(self._constants), []
-        shapes = (1,), (gaps,), (gaps,), (len(rates.answers), 2, 2), (1,), (k, 2), (k, 2), (k,), (k, gaps), (k,)
-        for name, table, shape in zip(rates._fields, rates, shapes, strict=True):
-            numbers = np.array(ZERO if name in ("forget", "lost") else ONE)
-            if table is not None:
-                numbers = first + np.arange(table.shape[:-1].numel()).reshape(table.shape[:-1])
-                first += numbers.size
-            found.append(np.broadcast_to(numbers, shape).astype(np.int64, order="C"))
-        return Rows(*found)
+        return rows_of(rates, self.n_attributes, len(self.gaps), len(self._constants))
 
     def _table(self, flat: Tensor) -> np.ndarray:
         """(rows, lanes) constants, and then the rates."""
@@ -121,19 +154,9 @@ class Filter:
         same = np.array_equal(score, self.entries.score)
         return self if same else Filter(self.graph, self.entries._replace(score=score))
 
-    def _recorded(self, run: int, rows: Rows, base: int) -> _Tape:
+    def _recorded(self, run: int, rows: Rows, base: int) -> Tape:
         starts = self.entries.starts[self._cuts[run] : self._cuts[run + 1] + 1 if run + 1 < len(self._cuts) else None]
-        entries, students = self.entries._replace(starts=starts), np.append(0, (-(-np.diff(starts) // BLOCK)).cumsum())
-        beliefs = np.full((3, self.n_attributes + 1, LACKS + 1), ZERO)
-        beliefs[0, :-1, :LAST], beliefs[0, :, LAST] = rows.start[:, [0, 1, 0]], -1
-        beliefs[0, -1, [ABILITY, FORM]] = rows.abilities[0], HALF
-        blocks, room = np.empty(students[-1] + 1, dtype=np.int64), 1 + STEPS * np.ptp(entries.place[starts])
-        while True:
-            tape = np.empty((room, 5), dtype=np.int32)
-            tape[0] = 1
-            record(entries, rows, self.graph, beliefs, base, tape, blocks)
-            if (room := tape[0, LINES]) <= len(tape):
-                return _Tape(tape[:room], blocks, students)
+        return recorded(self.entries._replace(starts=starts), rows, self.graph, first_beliefs(rows), base)
 
     def _run(self, table: np.ndarray, rates: Rates, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The results, and with any seeds the slopes. Each thread takes some runs of students."""

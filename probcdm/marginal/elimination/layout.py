@@ -37,6 +37,13 @@ class Layout:
         return self.log_mass.device
 
     @cached_property
+    def events(self) -> np.ndarray:
+        """(2, 2R) of the families' cells, in the plan's order: which have the attribute, and which are ready for it."""
+        families, cell, sizes = self.families, self.plan.table_order, 2 * 2**self.families.degrees
+        last = np.repeat(families.starts + sizes // 2 - 1, sizes)  # the row with every parent
+        return np.stack([cell >= families.n_rows, cell == last])
+
+    @cached_property
     def item_sets(self) -> list[tuple[Tensor, Tensor]]:
         """For each set of attributes that items need: those items (I,), and their groups (I, cells)."""
         order = np.argsort(self.plan.leaf_of, kind="stable")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -37,10 +36,7 @@ class NetworkPosterior:
 
     def attributes(self) -> Tensor:
         families = self.layout.families
-        cell = torch.as_tensor(self.plan.table_order, device=self.layout.device)
-        sizes = 2 * 2**families.degrees
-        last = cell.new_tensor(np.repeat(families.starts + sizes // 2 - 1, sizes))  # the row with every parent
-        events = torch.stack([cell >= families.n_rows, cell == last]).double().split(sizes.tolist(), 1)
+        events = self.factors.log_mass.new_tensor(self.layout.events).split((2 * 2**families.degrees).tolist(), 1)
         result = self._zeros(len(families), 2, self.marks.shape[0])
         for run, _, done in self._passes(self.factors):
             for k, belief in done.posteriors(range(len(families))):

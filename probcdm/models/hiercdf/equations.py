@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from probcdm.data import QMatrix
 from probcdm.errors import DataError
-from probcdm.models.hiercdf.formulas import Formulas, needed_attributes
+from probcdm.models.hiercdf.formulas import BY_ITEM, Formulas, needed_attributes
 from probcdm.models.hiercdf.interactions import Interaction
 from probcdm.models.hiercdf.propagation import Graph
 from probcdm.program.priors import declared
@@ -91,6 +92,12 @@ class PaperFormulas(Formulas):
 
     def state(self, values: Values) -> Tensor:
         return self.graph.mastery(*self.conditional_logits(values))
+
+    def for_items(self, values: Values, items: Tensor) -> tuple[Formulas, Values, Tensor]:
+        some = copy.copy(self)
+        some.needed, some.needs, some.n_items = self.needed[items], self.needs[items], len(items)
+        own = {name: values[name][items] for name in BY_ITEM if name in values}
+        return some, values | own, torch.arange(len(items), device=items.device)
 
     def ready(self, values: Values) -> Tensor:
         """(K, B): the term of Eq. 10 in which every parent is mastered, for a child that is not."""

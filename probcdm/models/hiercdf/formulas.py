@@ -15,6 +15,8 @@ from probcdm.errors import DataError
 from probcdm.program.priors import Dependent, Priors, declared, is_function
 from probcdm.program.sites import Values
 
+BY_ITEM = ("item_intercept", "item_slope", "item_feature", "discrimination", "difficulty")
+
 
 def needed_attributes(q: QMatrix, device: torch.device) -> tuple[Tensor, Tensor]:
     """(J, k) each item's attributes, padded to one length, and ones where they are not padding."""
@@ -80,14 +82,17 @@ class Formulas:
         """(A,) for answers given by these columns of ``state`` to these items."""
         raise NotImplementedError
 
+    def for_items(self, values: Values, items: Tensor) -> tuple[Formulas, Values, Tensor]:
+        """Formulas and values that do no work on other items, and the places of these among theirs."""
+        return self, values, items
+
     def penalty(self, values: Values) -> Tensor | None:
         """(B,) to take from each student's log-density."""
         return None
 
     def labels(self, q: QMatrix) -> dict[str, dict[str, Any]]:
         """For each site whose first dimension has names: that dimension and its labels."""
-        by_item = ("item_intercept", "item_slope", "item_feature", "discrimination", "difficulty")
-        return {name: {"item": q.items} for name in by_item} | {"mastery_logit": {"attribute": q.attributes}}
+        return {name: {"item": q.items} for name in BY_ITEM} | {"mastery_logit": {"attribute": q.attributes}}
 
     def item_terms(self, draws: Values, q: QMatrix) -> Iterator[tuple[np.ndarray, Any, Tensor]]:
         """For each site that describes items: their positions, the terms' names, and draws (P, terms)."""

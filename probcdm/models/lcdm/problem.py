@@ -33,6 +33,8 @@ class BoundDesign(BoundModel):
         self.cohort, self.cohorts = np.zeros(len(data), dtype=np.int64), pd.Index([""])
         if data.groups is not None:
             self.cohort, self.cohorts = pd.factorize(data.groups, sort=True)
+        if data.origin is not None:
+            self.cohorts = pd.Index(list(data.origin.groups))
         self.n_cohorts = len(self.cohorts)
         self.weighted, weights = data.weights is not None, np.ones(len(data)) if data.weights is None else data.weights
         counted, self.worth = weights[data.counted], 1.0
@@ -100,6 +102,8 @@ class BoundDesign(BoundModel):
 
     @property
     def cohort_shares(self) -> np.ndarray:
+        if self.data.origin is not None:
+            return np.array(list(self.data.origin.groups.values()))
         return np.bincount(self.cohort, self.weights) / self.weights.sum() if self.n_students else np.ones(1)
 
     def overall(self, shares: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from probcdm.data import Responses
 from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.coding import Coding
 from probcdm.data.labels import as_labels
+from probcdm.data.origin import Origin
 from probcdm.data.survey import Survey
 from probcdm.errors import DataError
 from probcdm.files import atomic, expanded
@@ -89,6 +90,16 @@ def _answers(data: Responses) -> dict[str, np.ndarray]:
     return arrays | {name: own for name, own in weights.items() if own is not None}
 
 
+def _origin(origin: Origin) -> dict[str, np.ndarray]:
+    labels = {name: own for name, own in vars(origin).items() if name != "together"}
+    return {"together": origin.together, "labels": np.frombuffer(_json(labels).encode(), dtype=np.uint8)}
+
+
+def _read_origin(arrays: dict[str, np.ndarray]) -> Origin:
+    labels = json.loads(arrays["labels"].tobytes())
+    return Origin(together=arrays["together"], **labels | {k: np.array(labels[k]) for k in ("measured", "mastered")})
+
+
 def _attempts(log: Attempts) -> dict[str, np.ndarray]:
     """Whole numbers take their smallest unsigned type. Row labels that are not numbers become text."""
     numbered = isinstance(log.source, pd.RangeIndex)
@@ -133,6 +144,7 @@ def _responses(stored: Arrays, items: pd.Index, notes: list[str]) -> Responses:
         most, key, options = labels["coding"]
         most, key = pd.Series(most, most and items, dtype=float), pd.Series(key, items, dtype=object)
         data = replace(data, coding=Coding(most, False, key[key != ""], pd.Index(options, dtype=object)))
+    data = replace(data, origin=_read_origin(stored["origin"])) if "origin" in stored else data
     return replace(
         data, attempts=attempts, repeats=repeats, kept=kept, survey=_survey(labels, arrays.get("replicates"))
     )
@@ -146,6 +158,8 @@ def write(fit: Saved, path: str | os.PathLike[str]) -> None:
     tensors["learnt"] = estimate.learnt
     data = fit.data.as_declared()
     arrays: Arrays = {"answers": _answers(data)}
+    if data.origin is not None:
+        arrays["origin"] = _origin(data.origin)
     if data.attempts is not None:
         arrays["attempts"] = _attempts(data.attempts)
     names = {}

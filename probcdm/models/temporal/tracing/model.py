@@ -103,7 +103,7 @@ class Tracing(Model):
     def bind(self, data: Responses, device: str | torch.device = "cpu") -> TracingProblem:
         if data.groups is not None:
             raise DataError("Tracing takes no groups. Leave them out, and compare groups in its mastery().")
-        timeline = Timeline(data, self.qmatrix)
+        timeline = Timeline(data, self.qmatrix, None if data.origin is None else data.origin.timed)
         equations = Equations(
             self.qmatrix.matrix, bool(len(self.edges)), self.features, timeline.timed, torch.device(device)
         )

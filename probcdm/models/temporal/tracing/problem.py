@@ -47,15 +47,20 @@ class Pass:
     @torch.no_grad()
     def mean(self, draws: Values) -> np.ndarray:
         """The filter's results, averaged over draws."""
-        some = range(0, n_draws(draws), -(-n_draws(draws) // MOST_DRAWS))
-        total = self.filter.results(self.rates(one(draws, 0)))
-        for d in some[1:]:
-            total += self.filter.results(self.rates(one(draws, d)))
-        return np.divide(total, len(some), out=total)
+        first, *others = some_draws(draws)
+        total = self.filter.results(self.rates(first))
+        for values in others:
+            total += self.filter.results(self.rates(values))
+        return np.divide(total, 1 + len(others), out=total)
 
 
 def one(draws: Values, d: int) -> Values:
     return {name: value[d].double() for name, value in draws.items()}
+
+
+def some_draws(draws: Values) -> list[Values]:
+    """Those that a mean is taken over."""
+    return [one(draws, d) for d in range(0, n_draws(draws), -(-n_draws(draws) // MOST_DRAWS))]
 
 
 class BoundEquations(BoundModel):

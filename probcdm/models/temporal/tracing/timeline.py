@@ -19,6 +19,14 @@ class Played(NamedTuple):
     asked: np.ndarray  # where the results of each question begin
 
 
+def stays_with(q: QMatrix) -> np.ndarray:
+    """(rows,) whether the next is a step of the same item that needs the same attributes."""
+    stays = np.append(np.diff(q.owner) == 0, False)
+    (rows,) = stays.nonzero()
+    stays[rows] = (q.matrix[rows] == q.matrix[rows + 1]).all(axis=1)
+    return stays
+
+
 class Timeline:
     """The answers of ``data.log()``, taken in the order ``order``. With partial credit they are steps.
 
@@ -42,11 +50,7 @@ class Timeline:
         self.timed = bool(pauses.any()) if timed is None else timed
         # Whole seconds add up exactly, so that one student's gaps do not depend on another's.
         self._follows = np.diff(q.owner, prepend=-1) == 0  # by row: it is a further step of its item
-        self._stays = (
-            np.append(self._follows[1:] & (q.matrix[1:] == q.matrix[:-1]).all(axis=1), False)
-            if self._follows.any()
-            else self._follows
-        )
+        self._stays = stays_with(q)
         begins = ~self._follows[self.item]
         self.firsts, self.answer = np.flatnonzero(begins), begins.cumsum() - 1  # of whole answers
         self.clock = pauses.round().cumsum() if self.timed else self.answer.astype(float)

@@ -1,0 +1,36 @@
+"""What a fit keeps of its sample once the students are left out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Totals over all students, which scoring others needs.
+
+    Attributes
+    ----------
+    students, answers : int
+    measured, mastered : numpy.ndarray
+        (K,) whether any answer bears on each attribute, and its mean mastery.
+    together : numpy.ndarray
+        (K, K) of those who worked on one attribute, the per cent who worked on each other. Empty for a test.
+    groups : dict
+        Each group's share.
+    every : int
+        Scoring takes every so-manyth draw.
+    timed : bool
+        A log's gaps were by the clock.
+    """
+
+    students: int
+    answers: int
+    measured: np.ndarray
+    mastered: np.ndarray
+    together: np.ndarray
+    groups: dict[str, float] = field(default_factory=dict)
+    every: int = 1
+    timed: bool = False
