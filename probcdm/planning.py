@@ -47,10 +47,10 @@ def plan(
     students: int | Sequence[int],
     items: int | Sequence[int] | None = None,
     *,
-    rule: str = "lcdm",
+    rule: Any = "lcdm",
     hierarchy: Any = None,
     runs: int = 10,
-    seed: int = 0,
+    seed: int | None = 0,
     jobs: int | None = None,
     **words: Any,
 ) -> pd.DataFrame:
@@ -90,10 +90,11 @@ def plan(
     for name, least, given in (("items", 1, lengths), ("students", 2, sizes), ("runs", 2, [runs])):
         for own in given or [None]:
             at_least(least).require(name, own)
-    models = {n: LCDM(q if n == len(q.items) else _rows(q.to_frame(), n), rule, hierarchy=hierarchy) for n in lengths}
+    whole = LCDM(q, rule, hierarchy=hierarchy)
+    models = {n: whole if n == len(q.items) else _of_length(whole, n) for n in lengths}
     for model in models.values():
         scenario.truth(model)
-    cells = list(product(models, dict.fromkeys(sizes), range(seed * runs, (seed + 1) * runs)))
+    cells = list(product(models, dict.fromkeys(sizes), np.random.SeedSequence(seed).generate_state(runs).tolist()))
     found = each(partial(_run, scenario), [(models[n], *rest) for n, *rest in cells], jobs, "Planning")
     grouped = pd.DataFrame(found, pd.MultiIndex.from_tuples(cells, names=["items", "students", None])).groupby(
         level=[0, 1]
@@ -103,8 +104,9 @@ def plan(
     return table.assign(prevalence_error=np.sqrt(table["prevalence_error"]))
 
 
-def _rows(q: pd.DataFrame, n: int) -> pd.DataFrame:
-    rows = q.iloc[np.arange(n) % len(q)].reset_index(drop=True)
+def _of_length(model: LCDM, n: int) -> LCDM:
+    order = np.arange(n) % len(model.item_rules)
+    rows = model.qmatrix.to_frame().iloc[order].reset_index(drop=True)
     if len(unmeasured := rows.columns[~rows.any()]):
         raise DataError(f"The first {n} rows of the Q-matrix leave out {listed(unmeasured)}. Plan more items.")
-    return rows
+    return LCDM(rows, [model.item_rules[j] for j in order], hierarchy=model.hierarchy)

@@ -85,7 +85,7 @@ def _responses(parser: argparse.ArgumentParser, **how: Any) -> Any:
     group.add_argument("--item", metavar="COLUMN", help="a log's items")
     group.add_argument("--score", metavar="COLUMN", help="a log's scores")
     group.add_argument("--missing", metavar="CODE", help='further codes for "not answered", such as 9 -1', **ANY)
-    group.add_argument("--extra", metavar="COLUMN", help="0/1 columns that are not items", **SOME)
+    group.add_argument("--extra", metavar="COLUMN", help="0/1 columns that are not items", **ANY)
     group.add_argument(
         "--repeats",
         choices=["first", "last", "best", "error"],

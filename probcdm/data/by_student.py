@@ -17,8 +17,14 @@ MOST_STUDENTS = 10**8  # that counts may add up to
 VARIED = "varied"  # in the attrs of the carried columns: for each other column, a student and two of their values
 
 
-def by_student(given: Any, what: str, students: pd.Index, carried: pd.DataFrame) -> pd.Series:
-    """The values in the students' order, indexed by them."""
+def by_student(given: Any, what: str, students: pd.Index, carried: pd.DataFrame, rows: pd.Index | None) -> pd.Series:
+    """The values in the students' order, indexed by them. ``rows`` label them in the table that they were read from."""
+    if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
+        given = given.iloc[:, 0]
+    if isinstance(given, pd.Series) and given.index.name is None and rows is not None:
+        require_same_order(rows, {what: given})
+        if given.index.equals(rows):
+            return given.set_axis(students)
     if isinstance(given, Mapping):
         given = pd.Series(given).rename_axis("student")
     if isinstance(given, str):
@@ -43,11 +49,25 @@ def by_student(given: Any, what: str, students: pd.Index, carried: pd.DataFrame)
         if (found < 0).any():
             raise DataError(f"{what} lacks student {listed(students[found < 0])}. Add them.")
         given = given.iloc[found]
-    elif not np.ndim(given):
-        raise DataError(f"{what} takes a column's name or a value for each student, not {given!r}.")
+    elif np.ndim(given) != 1:
+        raise DataError(f"{what} takes one column: its name, or a value for each student.")
     elif len(given) != len(students):
         raise DataError(f"{what} has {len(given)} values for {len(students)} students. Give one for each.")
     return pd.Series(given).set_axis(students)
+
+
+def require_same_order(rows: pd.Index, by_student: dict[str, Any]) -> None:
+    """A Series numbered from 0 is taken in order, but may come from the table as it was before sorting."""
+    plain = pd.RangeIndex(len(rows))
+    for what, given in by_student.items():
+        numbered = (
+            isinstance(given, pd.Series | pd.DataFrame) and given.index.name is None and given.index.equals(plain)
+        )
+        if numbered and not rows.equals(plain) and set(rows) == set(plain):
+            raise DataError(
+                f"{what} is a Series whose index has the table's row numbers in another order. Pass "
+                f"{what}.loc[table.index].tolist() to match those numbers, or {what}.tolist() to go by position."
+            )
 
 
 def _labels_students(given: pd.Series, what: str, students: pd.Index) -> bool:

@@ -25,7 +25,7 @@ TRANSPOSE = option("rows", "attributes", "Q-matrix")
 MOST_REPEATS = 0.05  # of all answers, that a static model leaves out unasked
 REPEATS = {"first": "the first attempt", "last": "the last attempt", "best": "the best attempt", "error": ""}
 LOG = "a row for each answer"
-OF_STUDENTS = "students", "carried", "weights", "groups", "survey", "notes"
+OF_STUDENTS = "students", "carried", "weights", "groups", "survey", "rows", "notes"
 WHICH = either("repeats", ["first", "last", "best"])
 
 
@@ -77,6 +77,7 @@ class Responses:
     source: Responses | None = None
     sparse_settled: bool = False  # whether the user has said that an absent answer is not a wrong one
     survey: Survey = field(default_factory=Survey)
+    rows: pd.Index | None = None  # the students' labels in a DataFrame that was sorted or filtered
     origin: Origin | None = None  # of a fit whose students were left out
 
     @classmethod
@@ -239,6 +240,7 @@ class Responses:
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups.iloc[rows],
             survey=self.survey.take(rows),
+            rows=None if self.rows is None else self.rows[rows],
             attempts=None if self.attempts is None else self.attempts.of_students(np.arange(len(self))[rows]),
             source=None if self.source is None else self.source.take(rows),
         )
@@ -275,7 +277,7 @@ class Responses:
 
     def column(self, given: Any, what: str) -> pd.Series:
         """A value for each student, from a column's name, a Series by student, or a sequence."""
-        return by_student(given, what, self.students, self.carried)
+        return by_student(given, what, self.students, self.carried, self.rows)
 
     def with_design(self, weights: Any = None, groups: Any = None, counts: Any = None, **survey: Any) -> Responses:
         """With sampling weights, groups, counts, covariates, clusters or replicates, as ``read_responses`` takes."""

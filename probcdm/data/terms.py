@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,24 +10,26 @@ import pandas as pd
 
 from probcdm.data.labels import listed, positions
 from probcdm.data.responses import Responses
-from probcdm.data.survey import as_covariate
-from probcdm.errors import DataError
+from probcdm.data.survey import as_covariate, categories
+from probcdm.errors import DataError, DataWarning
 
 MAX_TERMS = 60
 STUDENTS_A_TERM = 5
+FAR = 3  # times the usual range from its middle, where a value no longer sets the scale
 
 
 @dataclass(frozen=True)
 class Terms:
-    """An intercept, each number, and each category but a column's first. All but the intercept are centred.
+    """An intercept, each number, and each category but a column's first.
 
-    A number is divided by two standard deviations, which puts it on the scale of a 0/1 column.
+    The matrix has them centred and uncorrelated, each with the spread of a 0/1 column. So a weak prior on its
+    coefficients stays weak, whatever the covariates' units and however alike they are.
     """
 
     levels: dict[str, pd.Index | None]
     names: pd.Index
     centre: np.ndarray
-    scale: np.ndarray
+    turn: np.ndarray  # (terms, terms)
 
     @classmethod
     def of(cls, covariates: pd.DataFrame, counted: np.ndarray) -> Terms:
@@ -49,15 +52,17 @@ class Terms:
                 "or clusters=."
             )
         x = _columns(table, levels)
-        centre = x.mean(axis=0) * (np.arange(len(names)) > 0)
-        scale = np.where(np.isin(x, [0, 1]).all(axis=0), 1, 2 * x.std(axis=0))
-        left = abs(np.diag(np.linalg.qr((x - centre) / scale, "r")))
-        if (tied := left < 1e-6 * len(x) ** 0.5).any():
+        if (tied := _tied(x)).any():
             raise DataError(
                 f"The term {names[tied.argmax()]!r} follows from the covariates before it, so their effects cannot be "
                 "told apart. Leave one out."
             )
-        return cls(levels, pd.Index(names, name="term"), centre, scale)
+        low, high = np.quantile(x, [0.05, 0.95], axis=0)
+        usual = x[((abs(x - (low + high) / 2) <= FAR * (high - low)) | (low == high)).all(axis=1)]
+        x = x if len(usual) < len(x.T) or _tied(usual).any() else usual
+        centre = x.mean(axis=0) * (np.arange(len(names)) > 0)
+        turn = np.linalg.inv(np.linalg.qr(x - centre, "r")) * len(x) ** 0.5 * np.where(np.arange(len(names)), 0.5, 1)
+        return cls(levels, pd.Index(names, name="term"), centre, turn)
 
     def covariates_of(self, data: Responses) -> pd.DataFrame:
         """Those that came with these students, or else their columns of the same names."""
@@ -68,17 +73,25 @@ class Terms:
             columns[name] = cells if known is not None and name in known else as_covariate(cells, name)
             if own is None and columns[name].dtype == "category":
                 raise DataError(f"The covariate {name!r} was fitted as a number, but holds text here.")
+            if own is not None and len(new := [x for x in categories(cells).categories if positions([x], own)[0] < 0]):
+                warnings.warn(f"The fit has no {name} {listed(new)}, so it is taken as unknown.", DataWarning, 2)
         return pd.DataFrame(columns)
 
     def matrix(self, covariates: pd.DataFrame) -> np.ndarray:
         """(students, terms), with NaN where a covariate is missing or its category is new."""
-        return (_columns(covariates, self.levels) - self.centre) / self.scale
+        return (_columns(covariates, self.levels) - self.centre) @ self.turn
 
     def in_own_units(self) -> np.ndarray:
         """(terms, terms) takes coefficients of the matrix to those of the covariates as they were given."""
-        back = np.diag(1 / self.scale)
-        back[0] -= self.centre / self.scale
+        back = self.turn.copy()
+        back[0] -= self.centre @ self.turn
         return back
+
+
+def _tied(x: np.ndarray) -> np.ndarray:
+    """(terms,) whether each follows from those before it."""
+    centred = x - x.mean(axis=0) * (np.arange(len(x.T)) > 0)
+    return abs(np.diag(np.linalg.qr(centred, "r"))) <= 1e-7 * np.linalg.norm(centred, axis=0)
 
 
 def _columns(covariates: pd.DataFrame, levels: dict[str, pd.Index | None]) -> np.ndarray:

@@ -69,6 +69,9 @@ def plot_prevalence(fit: Any, by: Any = None, *, attributes: Any = None, ax: Any
             markersize=5 if len(y) <= MOST_ROWS else 2,
             label=label(group),
         )
+        for note, x, at in zip(own["note"], own["estimate"], y, strict=True):
+            if note and len(y) <= MOST_ROWS:
+                ax.annotate(note, (x, at), (6, 3), textcoords="offset points", color=GREY, fontsize=8)
     if len(groups) > 1:
         ax.legend(
             title=label(by) if isinstance(by, str) else None, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 from torch.distributions import constraints
@@ -76,9 +75,9 @@ class Tangents:
                 total.addmm_(scores * scores.new_tensor(weight[students]), scores.T)
         return totals
 
-    def between(self, clusters: pd.Series) -> Tensor:
+    def between(self, clusters: np.ndarray) -> Tensor:
         """(d, d) the variance of the total score, from how the clusters' totals differ."""
-        cluster = torch.as_tensor(pd.factorize(clusters)[0], device=self.problem.device)
+        cluster = torch.as_tensor(clusters, device=self.problem.device)
         totals = self.points.new_zeros(len(self.points), n := int(cluster.max()) + 1)
         for students, scores in self._scores(self.problem.marginaliser):
             totals.index_add_(1, cluster[students], scores * scores.new_tensor(self.problem.weights[students]))
@@ -137,7 +136,7 @@ def covariance(problem: BoundDesign, values: Values, prior: bool, known_shares: 
     weights = [distinct.weight, np.bincount(row_of, problem.weights**2)][: 1 + problem.weighted]
     belief = tangents.prior_curvature(prior) if prior or problem.extension.factors else 0
     information, *meat = (t + belief for t in tangents.outer_products(problem.marginaliser.on(distinct), weights))
-    if (clusters := problem.data.survey.clusters) is not None:
+    if (clusters := problem.data.survey.units) is not None:
         meat = [tangents.between(clusters) + belief]
     jacobian = torch.cat([by_success := tangents.jacobian(problem.success), tangents.directions.T])
     if known_shares:

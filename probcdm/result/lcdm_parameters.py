@@ -73,7 +73,7 @@ class ParameterFit(Fit):
     @cached
     def covariance(self) -> information.Covariance | None:
         found = information.covariance(self.problem, self.point, self.prior)
-        if found is None or self.data.survey.replicates is None or not self.estimate.draws:
+        if found is None or self.data.survey.replicates is None or not (self.estimate.draws and self.model.listable):
             return found
         each = torch.cat(
             [self.problem.success(self._refits), *(self._refits[name].flatten(1) for name in self.point)], 1
@@ -102,7 +102,7 @@ class ParameterFit(Fit):
         found = self.covariance if usual else information.covariance(problem, point, True)
         with isolated(0, self.device):
             if found is None:
-                refits = resampling.bootstrap(problem, point, self.prior, self.data.survey.clusters, DRAWS[0])
+                refits = resampling.bootstrap(problem, point, self.prior, self.data.survey.units, DRAWS[0])
                 return Draws(problem.tables(refits), 1 / (DRAWS[0] - 1), True)
             moves = found.root[self.model.n_groups :].T
             if len(moves) > n:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -35,11 +33,11 @@ class _Reweighted(EMStep):
         return objective, torch.cat([onward, x[:, -1:]], 1)
 
 
-def bootstrap(problem: LatentClassProblem, values: Values, prior: bool, clusters: Any, n: int = REPLICATES) -> Values:
+def bootstrap(
+    problem: LatentClassProblem, values: Values, prior: bool, clusters: np.ndarray | None, n: int = REPLICATES
+) -> Values:
     """(n, ...) the modes when each cluster's weights, or each student's, are multiplied by an exponential draw."""
-    unit = torch.as_tensor(
-        np.arange(problem.n_students) if clusters is None else pd.factorize(clusters)[0], device=problem.device
-    )
+    unit = torch.as_tensor(np.arange(problem.n_students) if clusters is None else clusters, device=problem.device)
 
     def multipliers(run: range) -> Tensor:
         return torch.empty(len(run), int(unit.max()) + 1, device=problem.device).exponential_()[:, unit]

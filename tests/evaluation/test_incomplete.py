@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import shared
+from conftest import shared, small_q
 from error_rates import answers_to
 
 import probcdm as pc
@@ -51,3 +51,18 @@ def test_results_print_as_tables(small):
     assert (
         ev.reliability(fit).tables()["Classification"].loc["whole pattern", "accuracy"] == ev.reliability(fit).accuracy
     )
+
+
+def test_an_attribute_that_few_lack_is_not_removed():
+    model = pc.LCDM(small_q(3), "dina")
+    data = pc.simulate(model, 3000, prevalence=[0.3, 0.5, 0.93]).responses
+    assert ev.validate_qmatrix(pc.fit(pc.LCDM(small_q(3)), data, "em")).changes.empty
+
+
+def test_m2_asks_for_booklets_that_went_to_unlike_students():
+    model = pc.LCDM(small_q(), "dina")
+    weak, strong = (pc.simulate(model, 600, prevalence=p).responses.to_frame() for p in (0.3, 0.7))
+    answers = pd.concat([weak.iloc[:, :9], strong.iloc[:, 3:]], ignore_index=True)
+    with pytest.raises(pc.DataError, match="booklet"):
+        ev.model_fit(pc.fit(model, answers, "em"))
+    assert ev.model_fit(pc.fit(model, answers, "em", groups=np.arange(1200) // 600)).p_value > 0.01

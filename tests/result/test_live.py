@@ -65,7 +65,9 @@ def test_a_timed_log_with_repeats():
     for _, _, item, score, time in own.iloc[280:].itertuples():
         state = scorer.start(state.to_json()).answer(item, score, time=time)
     np.testing.assert_allclose(state.mastery(), fit.mastery().loc[3], atol=1e-9)
-    np.testing.assert_allclose(state.at(time + pd.Timedelta("90D")).mastery(), fit.mastery(after="90D").loc[3], atol=1e-9)
+    np.testing.assert_allclose(
+        state.at(time + pd.Timedelta("90D")).mastery(), fit.mastery(after="90D").loc[3], atol=1e-9
+    )
     with pytest.raises(pc.DataError, match="no times"):
         scorer.start([("i0", 1)])
 

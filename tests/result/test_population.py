@@ -257,3 +257,36 @@ def test_girls_effects_in_timss_are_those_of_a_joint_fit():
     found = pc.fit(model, data, "em", covariates="female").effects().loc["female"]
     np.testing.assert_allclose(found["estimate"], girls - boys, atol=0.02)
     np.testing.assert_allclose(found["se"], 0.07, atol=0.012)  # GDINA's ThreeStepCov
+
+
+def test_no_way_of_naming_groups_loses_the_design():
+    random, school = np.random.default_rng(9), np.arange(1000) % 40
+    mastery, arm = random.random(1000) < random.beta(2, 2, 40)[school], np.where(school < 20, "a", "b")
+    answers, replicates = pd.DataFrame(dict.fromkeys(ONE.index, 1 * mastery)), (school // 2, school % 2)
+    expected = np.hypot(*(stats.sem(own) for own in np.bincount(school, mastery).reshape(2, -1) / 25))
+    fitted = pc.fit(anchored(1e-6), answers, "em", groups=arm, clusters=school).group_differences()
+    with_a_blank = seen_exactly(mastery, replicates=replicates).group_differences(["", *arm[1:]])
+    np.testing.assert_allclose([fitted["se"].iloc[0], with_a_blank["se"].iloc[0]], expected, rtol=0.05)
+
+
+def test_an_effect_is_the_same_however_its_covariates_are_centred():
+    random = np.random.default_rng(10)
+    sex, age = random.integers(2, size=2000), random.normal(0, 0.3, 2000)
+    mastery = random.random(2000) < expit(2 * sex * age)
+    each = [seen_exactly(mastery, covariates={"sex": sex, "age": own, "both": sex * own}) for own in (age, age + 15)]
+    centred, raw = (own.effects().loc["both"].iloc[0] for own in each)
+    assert raw["low"] < 2 < raw["high"] and raw["estimate"] == pytest.approx(centred["estimate"], rel=1e-3)
+
+
+def test_columns_follow_their_students_through_sorting():
+    random, sex = np.random.default_rng(11), np.arange(200) % 2
+    table = pd.DataFrame(
+        {"student": random.permutation(200), **dict.fromkeys(ONE.index, sex), "sex": np.where(sex, "m", "f")}
+    )
+    table.loc[:9, "sex"] = "NA"
+    tidy = table.sort_values("student")
+    for covariates in (tidy[["sex"]], table[["student", "sex"]].iloc[::-1], "sex"):
+        fit = pc.fit(anchored(0.1), tidy, "em", covariates=covariates)
+        assert fit.effects()["estimate"].droplevel(1).drop("intercept").gt(4).to_dict() == {"sex[m]": True}
+    with pytest.raises(pc.DataError, match="another order"):
+        fit.group_differences(table["sex"])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probcdm.data.by_student import require_same_order
 from probcdm.data.labels import as_labels, as_text, listed
 from probcdm.data.readers.logs import from_log, log_columns, require_one_numbering
 from probcdm.data.readers.marks import MaxScore
@@ -125,7 +126,7 @@ def read_responses(
     ):
         source = source.rename_axis("")  # the first column has another role, so the index holds the ids
     if isinstance(source, pd.DataFrame):
-        _require_same_order(source, design)
+        require_same_order(source.index, design)
     table = open_table(source, "responses", sheet, header, encoding)
     extra = [as_text(table.column(name).name) for name in extra]
     summary_rows = None if summary_rows is None else _several(summary_rows)
@@ -142,6 +143,8 @@ def read_responses(
     else:
         labels = student_column(table, extra, max_score is not None) if student is None else table.column(student)
         data = from_wide(table, labels, scoring, key, extra, summary_rows)
+        if isinstance(source, pd.DataFrame) and len(source) == len(data) and source.index.names == [None]:
+            data = data if source.index.equals(pd.RangeIndex(len(data))) else replace(data, rows=source.index)
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     data = _with_categories(data, source) if isinstance(source, pd.DataFrame) else data
@@ -156,18 +159,6 @@ def _with_categories(data: Responses, frame: pd.DataFrame) -> Responses:
             text = as_labels(pd.Index(carried[name])).astype(str)
             carried[name] = pd.Categorical(text, as_labels(kind.categories).astype(str).append(text).unique())
     return replace(data, carried=carried)
-
-
-def _require_same_order(frame: pd.DataFrame, by_student: dict[str, Any]) -> None:
-    """A Series numbered from 0 is taken in order, but may come from the table as it was before sorting."""
-    rows = pd.RangeIndex(len(frame))
-    for what, given in by_student.items():
-        numbered = isinstance(given, pd.Series | pd.DataFrame) and given.index.name is None and given.index.equals(rows)
-        if numbered and not frame.index.equals(rows) and set(frame.index) == set(rows):
-            raise DataError(
-                f"{what} is a Series whose index has the table's row numbers in another order. Pass "
-                f"{what}.loc[table.index].tolist() to match those numbers, or {what}.tolist() to go by position."
-            )
 
 
 def _several(given: Any) -> list[Any]:

@@ -29,11 +29,13 @@ from probcdm.evaluation.latent import (
 from probcdm.evaluation.printing import Printed, one_row
 from probcdm.evaluation.significance import check_share, chi_square
 from probcdm.marginal.patterns import distinct_rows
+from probcdm.marginal.protocols import Roster
 from probcdm.program.sites import Values
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, Tangents
 
 STUDENTS_A_PARAMETER = 4
+FEWEST_IN_FORM, UNLIKE = 20, 1e-3  # students, and the p-value at which forms went to unlike students
 MAX_MOMENTS = 10_000  # 140 items; their covariance takes the square in memory, and the cube in time
 MAX_WORK = 1e13  # moments squared, times the classes and sets of answered items
 BLOCK = 2**22  # cells of a table with a column for each moment
@@ -188,6 +190,22 @@ def _estimate(fit: LCDMFit) -> LCDMFit:
     return fitting.fit(fit.model.unextended, fit.data, "em", device=fit.device, progress=False)
 
 
+def _require_like_forms(fit: LCDMFit) -> None:
+    """Pairs of items are judged against the whole group's shares, so those who saw them must be typical of it."""
+    data = fit.data.as_declared()
+    if data.n_answers == len(data) * len(data.items):
+        return
+    form = Roster(abs(data.passed()), fit.problem.cohort, fit.weights, fit.problem.n_cohorts).distinct()[1]
+    level = pd.Series(fit.mastery().to_numpy().sum(axis=1))[data.counted & (np.bincount(form)[form] >= FEWEST_IN_FORM)]
+    forms, cohorts = (level.groupby(own[level.index]) for own in (form, fit.problem.cohort))
+    between = np.square(forms.transform("mean") - cohorts.transform("mean")).sum()
+    if chi_square(between / max(level.var(), 1e-12), forms.ngroups - cohorts.ngroups) < UNLIKE:
+        raise DataError(
+            "Students who saw different items differ in mastery, which M2 would take for misfit. Fit with their "
+            f"booklet, or whatever decided it, as groups=; {INSTEAD}"
+        )
+
+
 def _no_freedom(n_moments: int, n_parameters: int) -> DataError:
     return DataError(
         f"M2 has no degrees of freedom: the model has {n_parameters:,} parameters, and the items and their pairs "
@@ -231,6 +249,7 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
             f"M2 is limited to {MAX_MOMENTS:,} items and pairs of items and {MAX_PARAMETERS:,} parameters; this fit "
             f"has {len(first):,} and {size:,}. Use fewer items or a simpler structure; {INSTEAD}"
         )
+    _require_like_forms(fit)
     best = _estimate(fit)
     m2, df = _statistic(best, _Moments(best, first, second))
     if df < 1:

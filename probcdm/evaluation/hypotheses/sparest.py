@@ -70,6 +70,8 @@ class Sparest:
     Attributes
     ----------
     fit : LCDMFit
+    kind : str
+        The one rule that suits all items best.
     statistics : numpy.ndarray
         (items, rules, 2) each simpler rule's statistic and degrees of freedom, summed over an item's steps.
     """
@@ -81,7 +83,7 @@ class Sparest:
         items = sorted(set(self.full.qmatrix.owner[testable(self.full)].tolist()))
         starts = {name: self._under(dict.fromkeys(items, name)) for name in dict.fromkeys(KINDS)}
         heard = {name: self._statistics(own) for name, own in starts.items()}
-        kind = min(starts, key=lambda name: _criterion(starts[name]))
+        self.kind = kind = min(starts, key=lambda name: _criterion(starts[name]))
         rules, self.fit, found = dict.fromkeys(items, kind), starts[kind], heard[kind]
         for _ in range(ROUNDS):
             saved = np.pad(found[..., 1] * PENALTY - found[..., 0], ((0, 0), (0, 1)))

@@ -39,8 +39,8 @@ class RuleTests(Printed):
     tests : pandas.DataFrame
         By item and rule: statistic, df and p_value. Rules that would not simplify an item are left out.
     suggested : pandas.Series
-        For each item, the rule with the largest p-value, or "lcdm" if all are rejected. ``LCDM`` takes it
-        as its ``rule``.
+        For each item, the rule with the largest p-value, or "lcdm" if all are rejected. Under score tests, the
+        rule that suits all items best comes first. ``LCDM`` takes it as its ``rule``.
     declined : pandas.Series
         By item and rule: why the answers cannot test it.
     method : str
@@ -155,6 +155,8 @@ def rule_tests(fit: Fit, alpha: float = 0.05, *, information: str = "complete") 
                 declined.append((*row, UNIDENTIFIED))
     tests = pd.DataFrame(rows, columns=["item", "rule", "statistic", "df", "p_value"])
     chosen = {item: name for item, name, *_, p in sorted(rows, key=lambda row: row[-1]) if p >= alpha}
+    if free and not direct:  # where rules are hard to tell apart, a higher p-value is mostly chance
+        chosen |= {item: name for item, name, *_, p in rows if name == sparest(fit).kind and p >= alpha}
     suggested = [
         model.rules[j].name if j in model.fixed else chosen.get(item, "lcdm")
         for j, item in zip(first, items, strict=True)

@@ -39,6 +39,14 @@ class Revision:
         given, space, _ = self._split(needs & ~bit, bit)
         return bool(chi_square(*given.test("identity", space)) < self.alpha)
 
+    def needed(self, needs: int) -> int:
+        """Those of these attributes that seem to make more than a negligible difference, or may well do."""
+        found = 0
+        for bit in (bit for bit in self.bits if needs & bit):
+            gain, se = np.transpose([self.gain(needs, bit, alone) for alone in (False, True)])
+            found |= bit * bool(max(gain[0], se[0], gain[1] - se[1]) > NEGLIGIBLE)
+        return found
+
     def revise(self, needs: int) -> tuple[int, int]:
         """The revised set, and those of it that the answers neither confirm nor rule out."""
         for _ in range(min(MAX_ADDED, len(self.bits) - needs.bit_count())):

@@ -184,16 +184,21 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
     pvaf, chosen = _pvaf(counts, codes, q.shape[1]), declared.copy()
     stepwise = _Stepwise(best, counts, codes, alpha) if method == "wald" and direct else None
     sizes, doubted = rows.sum(axis=1), np.zeros_like(declared)
+
+    def revision(row: int) -> Revision:
+        ((_, given),) = given_others(best, {row: np.arange(len(codes))})
+        return Revision(given, codes.cpu().numpy(), digits.tolist(), alpha)
+
     for j in np.flatnonzero(~np.isnan(pvaf[:, -1])).tolist():
         own = pvaf[j] + 1e-9 * (np.arange(len(rows)) & ~declared[j] == 0)  # ties go to the declared attributes
         if not direct:
-            ((_, given),) = given_others(best, {j: np.arange(len(codes))})
-            revision = Revision(given, codes.cpu().numpy(), digits.tolist(), alpha)
-            chosen[j], doubted[j] = revision.revise(int(declared[j]))
+            chosen[j], doubted[j] = revision(j).revise(int(declared[j]))
         elif stepwise:
             chosen[j] = stepwise.search(j, own, threshold)
         else:
             chosen[j] = np.where(own >= threshold, own - sizes, -np.inf).argmax()
+        if direct and declared[j] & ~chosen[j]:  # an attribute that few lack accounts for little variance
+            chosen[j] |= revision(j).needed(int(declared[j] | chosen[j]))
     open_rows = rows[doubted] & ~(rows[chosen] @ best.model.ancestors)
     implied = rows[chosen] | rows[chosen] @ best.model.ancestors  # a prerequisite may be listed or left out
     chosen = np.where((chosen & ~declared == 0) & (implied >= q.matrix).all(axis=1), declared, chosen)

@@ -135,14 +135,14 @@ def _root(covariance: Tensor) -> Tensor:
     return (axes * sizes.relu().sqrt().unsqueeze(-2)).mT
 
 
-def linearised(found: LatentRegression, draws: Draws | None, units: Units | None) -> Estimates:
+def linearised(found: LatentRegression, spreads: list[Draws], units: Units | None) -> Estimates:
     """The outcomes' log-odds. Without units the blocks are pooled, and their errors are a posterior's."""
     p, sums, (value, information) = found.predictors, found.sums, found.log_odds()
     outcomes = torch.eye(len(found.features.level), dtype=value.dtype, device=value.device)[:, : value.shape[2]]
     by_moment = torch.einsum("gode,fo->gdfeo", information.inverse(), outcomes).flatten(3).flatten(1, 2)
     by_score = found.inverse @ sums.complete @ by_moment  # (G, D F, D O)
     other = [_diagonal(_root(found.precision) @ by_score)]
-    if draws is not None:
+    for draws in spreads:
         moved = draws.deviations(*(found.moments(own).cpu().numpy() for own in (draws.tables, found.tables)))
         other.append(np.einsum("pga,gab->pgb", moved, by_moment.cpu().numpy()).reshape(len(moved), -1))
     simple = _root(sums.information) @ by_score

@@ -69,7 +69,7 @@ class PopulationFit(ParameterFit):
         if not self.model.listable:
             found = self._by_own_networks(block)
             return found, groups, block, np.zeros((2, *found.value[:, 0].shape))
-        sample, pooled = self._sample, pooled and self.prior and bool(block.any())
+        sample, pooled = self._sample, pooled and self.prior and self._sample.may_pool(block)
         regression = sample.regression(sample.features(spread=by is not None), sample.in_blocks(block))
         regression = regression.pool() if pooled else regression.solve()
         return sample.estimates(regression, pooled), groups, block, self._open_shares(regression)
@@ -97,8 +97,8 @@ class PopulationFit(ParameterFit):
         if draws is not None:
             each = [log_odds(draws.tables.draws(slice(d, d + 1))) for d in range(len(draws.tables.answers))]
             moved = draws.deviations(np.stack(each), value)
-        clusters = self.data.survey.clusters
-        freedom = np.inf if clusters is None else clusters.nunique() - 1
+        units = self.data.survey.units
+        freedom = np.inf if units is None else max(1, pd.Series(units).groupby(block).nunique().min() - 1)
         return Estimates(value.reshape(len(mixes), 1, -1), [moved], freedom=freedom)
 
     def prevalence(self, by: Any = None) -> pd.DataFrame:
@@ -108,7 +108,8 @@ class PopulationFit(ParameterFit):
         ----------
         by : str, Series or sequence, optional
             Any column that describes students, or a value for each. The groups that were fitted, such as schools, are
-            pooled: each leans on the others as far as they prove alike. Any other column's stand alone.
+            pooled: each leans on the others as far as they prove alike. Any others, or those of many clusters, stand
+            alone.
 
         Returns
         -------
@@ -270,7 +271,7 @@ class PopulationFit(ParameterFit):
         notes, survey = super().notes(), self.data.survey
         if survey.covariates is not None and (lacking := survey.covariates.isna().any(axis=1).to_numpy()).any():
             notes.append(f"effects() leaves out the {lacking.sum():,} of the students who lack a covariate.")
-        if survey.replicates is not None:
+        if survey.replicates is not None and self.model.listable:
             notes.append(
                 f"Variances are {survey.variance_factor:.3g} times the sum of squared differences over "
                 f"{survey.replicates.shape[1]} replicates."

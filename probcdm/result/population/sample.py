@@ -14,13 +14,18 @@ from probcdm.data import Responses
 from probcdm.data.terms import Terms
 from probcdm.errors import DataError
 from probcdm.marginal.enumeration.marginaliser import Enumeration
-from probcdm.marginal.protocols import Tables
+from probcdm.marginal.protocols import Roster, Tables, log_chances
+from probcdm.models.lcdm.items.pooling import SCALE
 from probcdm.models.lcdm.regression import Features, Predictors
 from probcdm.models.lcdm.structures.base import log_of
-from probcdm.result.lcdm_parameters import ParameterFit
-from probcdm.result.population.estimates import Estimates, Units, linearised
+from probcdm.result.lcdm_parameters import NUDGE, ParameterFit
+from probcdm.result.population.estimates import Draws, Estimates, Units, linearised
 from probcdm.result.population.latent import LatentRegression
 from probcdm.runtime import cached, progress_bar
+
+FEW_UNITS, MANY_GROUPS = 2, 10  # as with schools of a class or two
+# Standard deviations of log-odds: of a test's items together, the same as the prior has it, and of one among them.
+ALL_ITEMS, ASSUMED, ONE_ITEM = 1.0, SCALE[0], 0.7
 
 
 class Sample:
@@ -56,20 +61,60 @@ class Sample:
         weight = ~x.isnan().any(1) * self.tensor(self.weight if data is self.data else 1)
         return Predictors(x.nan_to_num(0), torch.zeros_like(weight).long(), 1, weight)
 
+    def may_pool(self, block: np.ndarray) -> bool:
+        """Pooling takes students to be sampled one by one within their groups, and not in many clusters."""
+        if (units := self.data.survey.units) is None:
+            return bool(block.any())
+        each = np.median(pd.Series(units).groupby(block).nunique())
+        return bool(block.any() and (each == 1 or (each <= FEW_UNITS and block.max() >= MANY_GROUPS)))
+
     def regression(self, features: Features, predictors: Predictors, tables: Tables | None = None) -> LatentRegression:
         tables = self.together(self.fit.mean_tables) if tables is None else tables
         return LatentRegression(self.marginaliser, tables, features, predictors)
 
     def estimates(self, found: LatentRegression, pooled: bool = False) -> Estimates:
-        """By any replicate weights, unless one of them drops a whole block."""
+        """By any replicate weights, unless one drops a whole block: then by the units that they imply."""
         survey, p = self.data.survey, found.predictors
         if survey.replicates is not None and self.fit.point and not pooled:
             weights = p.weight * self.tensor(np.vstack([np.ones(len(self.data)), survey.replicates.T]))
             if all(((p.by_block(own) > 0) == (p.by_block(p.weight) > 0)).all() for own in weights):
                 return self._replicated(found, weights)
-        draws, clusters = self.fit._spread, None if survey.clusters is None else pd.factorize(survey.clusters)[0]
-        draws = draws and draws._replace(tables=self.together(draws.tables))
-        return linearised(found, draws, None if pooled else Units.of(p, clusters))
+        return linearised(found, self._spreads, None if pooled else Units.of(p, survey.units))
+
+    @cached
+    def _spreads(self) -> list[Draws]:
+        if (draws := self.fit._spread) is None:
+            return []
+        learnt = self.fit.prior and any(part.learns for part in self.problem.item_parts)
+        return [draws._replace(tables=self.together(draws.tables)), *([self._all_items_alike()] if learnt else [])]
+
+    def _all_items_alike(self) -> Draws:
+        """What the learnt prior hides: that masters, or the others, may do better on every item at once.
+
+        Its centre is held as if it were known. That matters where few items, or few masters, leave the answers unable
+        to tell a rare attribute from a hard test.
+        """
+        found, fit = self.regression(self.features(), self.in_blocks()).solve(), self.fit
+        free = [
+            (own.share if part.learns else own.share * torch.nan)
+            for own, part in zip(self.problem.groups, self.problem.item_parts, strict=True)
+        ]
+        ends, odds = torch.stack([share := torch.cat(free), 1 - share]).nan_to_num(0), fit.success.mean(0).logit(1e-12)
+
+        def moved(shifts: Tensor) -> Tables:
+            population = found.tables.population.expand(len(shifts), -1, -1)
+            return Tables(log_chances((odds + NUDGE * shifts @ ends).sigmoid()), population)
+
+        each = moved(self.tensor(np.eye(3, 2)))
+        shares = found.features.log_table(each.population, found.coefficients[0])
+        scores = self.marginaliser.on(Roster.alike(self.data.marks)).log_likelihoods(Tables(each.answers, shares))
+        scores = torch.cat([(scores[:2] - scores[2]).T / NUDGE, found.sums.surprise], 1)
+        (total,) = found.predictors.sums(scores, scores)
+        beyond = total[:2, :2] - total[:2, 2:] @ torch.linalg.solve(total[2:, 2:] + found.precision, total[2:, :2])
+        sizes, axes = torch.linalg.eigh(beyond)
+        error = (sizes + (ALL_ITEMS / ASSUMED**2) ** 2) / (sizes + ASSUMED**-2) ** 2  # the centre's, squared
+        hidden = error - 1 / (sizes + len(self.data.items) / ONE_ITEM**2)
+        return Draws(moved((axes * hidden.relu().sqrt()).T), NUDGE**-2, False)
 
     def _replicated(self, found: LatentRegression, weights: Tensor) -> Estimates:
         tables, each = self.together(self.problem.tables(self.fit._refits)), []

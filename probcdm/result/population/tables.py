@@ -12,7 +12,7 @@ from scipy.special import expit, stdtr
 
 from probcdm.data import Responses
 from probcdm.data.labels import listed, positions
-from probcdm.data.survey import categories
+from probcdm.data.survey import categories, column_names
 from probcdm.errors import DataError
 from probcdm.result.population.estimates import Estimates, half_width
 from probcdm.result.population.tetrachoric import phi, tetrachoric
@@ -34,6 +34,10 @@ def to_compare(data: Responses, by: Any) -> Any:
 def groups_of(data: Responses, by: Any) -> tuple[np.ndarray, pd.Index, bool]:
     """Each student's group, the groups, and whether they are those that were fitted."""
     survey, cells = data.survey, None
+    if isinstance(by, pd.DataFrame) or 1 < len(column_names(by)) < len(data):
+        each = [groups_of(data, own) for own in (dict(by.items()).values() if isinstance(by, pd.DataFrame) else by)]
+        by = [", ".join(own) for own in zip(*(names.astype(str)[codes] for codes, names, _ in each), strict=True)]
+    by = by[0] if len(column_names(by)) == 1 and not isinstance(by, str) else by
     if isinstance(by, str):  # what the fit was given comes before a carried column of the same name
         given = {} if survey.covariates is None else dict(survey.covariates.items())
         roles = {"group": data.groups, "cluster": survey.clusters}
