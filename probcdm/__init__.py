@@ -14,6 +14,7 @@ _HOMES = {
     "probcdm.choosing": ["default_model"],
     "probcdm.fitting": ["fit", "load"],
     "probcdm.simulation": ["simulate"],
+    "probcdm.adaptive": ["AdaptiveTest", "assemble"],
     "probcdm.planning": ["plan"],
     "probcdm.result.partitions": ["score_parts"],
     "probcdm.parallel": ["study"],
@@ -27,6 +28,7 @@ __all__ += [*_MODULES, *(name for names in _HOMES.values() for name in names)]
 
 if TYPE_CHECKING:
     from probcdm import evaluation, inference, models, reporting
+    from probcdm.adaptive import AdaptiveTest, assemble
     from probcdm.choosing import default_model
     from probcdm.data import (
         Hierarchy,

@@ -22,6 +22,7 @@ from probcdm.inference.protocols import suits
 from probcdm.models import LCDM, HierCDF, Model, Tracing, Transition
 from probcdm.models.base import BoundModel
 from probcdm.models.temporal.transition.model import TransitionProblem
+from probcdm.result import warm
 from probcdm.result.base import Fit
 from probcdm.result.io import storage
 from probcdm.result.lcdm_fit import LCDMFit
@@ -97,6 +98,7 @@ def fit(
     covariates: Any = None,
     clusters: Any = None,
     replicates: Any = None,
+    start: Fit | None = None,
     progress: bool | None = None,
 ) -> Any:
     """Fit a model to students' answers.
@@ -128,6 +130,9 @@ def fit(
         For an LCDM or a Transition: the schools or classes that were sampled. Intervals allow for them.
     replicates : DataFrame, list of str or tuple, optional
         Likewise: replicate weights; or the pair ``("jk_zone", "jk_rep")`` of TIMSS's jackknife.
+    start : Fit, optional
+        An earlier fit of the same kind of model, to go on from. Students, items and attributes are matched by label,
+        and may be new. ``data`` holds all the answers, the earlier ones too.
     progress : bool, optional
         Whether long work shows a bar. By default it does in a terminal or a notebook.
 
@@ -156,6 +161,12 @@ def fit(
         if not problem.size:
             return result(model, answers, Estimate.of_nothing(), bool(prior), seed, where)
         answers.require_scored()
+        if start is not None and warm.is_near(start, model, problem):
+            cold = result(
+                model, answers, Estimate(problem.cold_start(), spread=problem.cold_spread()), prior, seed, where
+            )
+            cold.problem = problem
+            problem.resume(*warm.carried(start, cold), start.estimate.learnt)
         learnt = problem.learn() if prior else {}
         try:
             estimate = replace(_suited(chosen, problem, prior).run(problem, prior), learnt=learnt)

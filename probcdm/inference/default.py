@@ -62,7 +62,7 @@ class Default:
             return QuasiNewton().run(problem, prior)
         # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.
         small, step = prior and problem.monotone and _is_small(problem), EMStep(problem, prior, as_start=True)
-        mode = EM().ascend(step) if small else PSOEM().search(step)
+        mode = EM().ascend(step) if small or problem.resumed else PSOEM().search(step)
         if not suits(EM(), problem, prior):
             mode = MAP(start=mode.draws).run(problem, prior)
         if not small or problem.cost > MAX_COST:

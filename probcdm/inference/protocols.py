@@ -40,6 +40,7 @@ class LatentClassProblem(SizedProblem, Protocol):
     priors: Priors  # of the parts
     n_answers: int
     listed: bool  # its patterns are enumerated
+    resumed: bool  # its first start is where an earlier fit ended
     monotone: bool
     weighted: bool
     weights: np.ndarray  # of the students
@@ -86,12 +87,16 @@ class StudentProblem(SizedProblem, Protocol):
     def start(self) -> Values:
         """Starting values of some of the parameters that all students share."""
 
+    def earlier_students(self) -> tuple[Values, Values] | None:
+        """If it starts where an earlier fit ended: the means and standard deviations of the students' own."""
+
 
 @runtime_checkable
 class FilteredProblem(SizedProblem, Protocol):
     """A problem whose likelihood is a product of forecasts. It has a gradient, but no E-step."""
 
     n_answers: int
+    resumed: bool  # it starts where an earlier fit ended
 
     def start(self) -> Values:
         """One value of each of the model's own sites."""

@@ -51,6 +51,7 @@ class BoundModel:
     priors: Priors  # of the model's own sites; a student's are of one student
     student_sites: Collection[str] = ()
     extension: Extension
+    resumed = False  # it starts where an earlier fit ended
 
     def __init__(self, data: Responses, device: torch.device) -> None:
         self.data, self.device, self.n_students, self.n_answers = data, device, len(data), data.n_answers
@@ -65,6 +66,18 @@ class BoundModel:
 
     def hold(self, learnt: Values) -> None:
         """Take a prior that :meth:`learn` gave."""
+
+    def cold_start(self) -> Values:
+        """One draw of the model's own sites, to start from if nothing is known."""
+        raise NotImplementedError
+
+    def cold_spread(self) -> Values:
+        """The standard deviations of any students' sites about it."""
+        return {}
+
+    def resume(self, values: Values, spread: Values, learnt: Values) -> None:
+        """Start from these instead, with the prior that an earlier fit learnt. :meth:`learn` then only renews it."""
+        raise NotImplementedError
 
     @cached_property
     def size(self) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 MEMORY = 20
+PATIENCE = 5  # steps in a row that gain less than the tolerance
 LONGEST = 8.0  # step of any coordinate, in standard errors
 
 
@@ -25,7 +26,7 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def maximise(
-    objective: Callable[[Tensor], Tensor], z: Tensor, max_steps: int, tolerance: float
+    objective: Callable[[Tensor], Tensor], z: Tensor, max_steps: int, tolerance: float, patience: int = PATIENCE
 ) -> tuple[Tensor, list[Tensor], bool]:
     """Climb from points (P, D). Returns the points, the objective at each step, and whether all stopped rising."""
     value, gradient = value_and_gradient(objective, z)
@@ -56,15 +57,22 @@ def maximise(
         z, gradient = torch.where(rose[:, None], z + s, z), torch.where(rose[:, None], slope, gradient)
         value = torch.where(rose, tried, value)
         history.append(value)
-        if (quiet >= 5).all():
+        if (quiet >= patience).all():
             return z, history, True
     return z, history, False
 
 
 def maximise_scaled(
-    objective: Callable[[Tensor], Tensor], z: Tensor, information: Tensor, max_steps: int, tolerance: float
+    objective: Callable[[Tensor], Tensor],
+    z: Tensor,
+    information: Tensor,
+    max_steps: int,
+    tolerance: float,
+    patience: int = PATIENCE,
 ) -> tuple[Tensor, list[Tensor], bool]:
     """As :func:`maximise`, with each coordinate measured in its own standard errors."""
     unit = LONGEST * information.rsqrt()
-    u, history, converged = maximise(lambda u: objective(z + unit * u), torch.zeros_like(z), max_steps, tolerance)
+    u, history, converged = maximise(
+        lambda u: objective(z + unit * u), torch.zeros_like(z), max_steps, tolerance, patience
+    )
     return z + unit * u, history, converged

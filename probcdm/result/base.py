@@ -129,6 +129,11 @@ class Fit:
         data, groups = self.model.blank(students, self.data.occasions), self.data.groups
         if groups is None:
             return data
+        if self.data.origin is not None:
+            shares = pd.Series(self.data.origin.groups)
+            groups = pd.Series(
+                shares.index.repeat(np.ceil(shares * self.data.origin.students).astype(int)), name=groups.name
+            )
         return replace(
             data, groups=groups.sort_values().iloc[np.linspace(0, len(groups) - 1, students).round().astype(int)]
         )
@@ -180,6 +185,10 @@ class Fit:
     def weights(self) -> np.ndarray:
         """(students,) by which the fit multiplies their log-likelihoods."""
         return np.ones(len(self.data))
+
+    def _site_labels(self) -> dict[str, dict[str, Any]]:
+        """For each site: the names and labels of its leading dimensions."""
+        return self.labelled(self.estimate.draws)[1]
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         """Quantities derived from draws, and the names and labels of each site's leading dimensions."""

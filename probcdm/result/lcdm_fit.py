@@ -300,6 +300,9 @@ class LCDMFit(PopulationFit):
     def weights(self) -> np.ndarray:
         return self.problem.weights / self.problem.worth
 
+    def _site_labels(self) -> dict[str, dict[str, Any]]:
+        return lcdm_labels(self.problem, items=False)
+
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         problem, labels = self.problem, lcdm_labels(self.problem)
         names, terms = free_terms(self.model, problem.success(draws))

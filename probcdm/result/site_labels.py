@@ -68,8 +68,8 @@ def transition_labels(problem: TransitionProblem) -> Labels:
     }
 
 
-def lcdm_labels(problem: LCDMProblem) -> Labels:
-    model, q, labels = problem.model, problem.model.qmatrix, _item_labels(problem)
+def lcdm_labels(problem: LCDMProblem, items: bool = True) -> Labels:
+    model, q, labels = problem.model, problem.model.qmatrix, _item_labels(problem) if items else {}
     cohorts = {"group": problem.cohorts} if len(problem.cohorts) > 1 else {}
     if model.families is not None:
         edges = {"edge": [f"{q.attributes[parent]} -> {q.attributes[child]}" for parent, child in model.edges]}

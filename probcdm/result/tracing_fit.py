@@ -325,10 +325,13 @@ class TracingFit(Fit):
         mean = {name: value.mean(0, keepdim=True) for name, value in self.estimate.draws.items()}
         return float(self.log_likelihoods(mean)[0] @ self.weights)
 
+    def _site_labels(self) -> dict[str, dict[str, Any]]:
+        q, names = self.model.qmatrix, self.problem.equations.pooled
+        return {k: {"item": q.items} if k.startswith("item_") else {"attribute": q.attributes} for k in names}
+
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
-        q, derived = self.model.qmatrix, {f"{k}_rate": x for k, x in self._over(draws, self._attribute_terms).items()}
-        names = [*self.problem.equations.pooled, *derived]
-        return derived, {k: {"item": q.items} if k.startswith("item_") else {"attribute": q.attributes} for k in names}
+        derived = {f"{k}_rate": x for k, x in self._over(draws, self._attribute_terms).items()}
+        return derived, self._site_labels() | {k: {"attribute": self.model.qmatrix.attributes} for k in derived}
 
     def blank(self, students: int) -> Responses:
         """The fitted students' items and times, over and over."""

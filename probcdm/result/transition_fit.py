@@ -424,6 +424,9 @@ class TransitionFit(Fit):
         values |= self.problem.probabilities(values)
         return {name: values[name].to(problem.device) for name in problem.priors | problem.extension.priors}
 
+    def _site_labels(self) -> dict[str, dict[str, Any]]:
+        return transition_labels(self.problem)
+
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         names, terms = free_terms(self.model, self.problem.success(draws))
         at = torch.as_tensor(self._held(draws).at, device=self.device).squeeze(1)

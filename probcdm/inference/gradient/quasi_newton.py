@@ -24,7 +24,8 @@ from probcdm.settings import COUNT, NOT_NEGATIVE, check
 
 EM_STEPS = 3  # taken first, since they are long where the start is poor
 INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
-PROBES = 8
+PROBES = 8  # half of them from an earlier fit
+RESUMED_PATIENCE = 2
 ANSWERS = 40  # of a log, that count as a parameter in the tolerance
 
 
@@ -40,7 +41,7 @@ class QuasiNewton:
     ----------
     tolerance : float
         Stop when five steps in a row have each gained less than this for each parameter, or under tracing for
-        each 40 answers.
+        each 40 answers. From an earlier fit, two steps.
     max_steps : int
     start : dict of Tensor, optional
         Draws whose last is the start, such as an earlier fit's ``estimate.draws``.
@@ -71,8 +72,8 @@ class QuasiNewton:
                 bar.update()
                 return density.objective(density.holding(z, origin), prior, float32=True)
 
-            tolerance = self.tolerance * size
-            z, history, converged = lbfgs.maximise_scaled(objective, origin, information, self.max_steps, tolerance)
+            limits = self.max_steps, self.tolerance * size, RESUMED_PATIENCE if problem.resumed else lbfgs.PATIENCE
+            z, history, converged = lbfgs.maximise_scaled(objective, origin, information, *limits)
         advice = "Raise max_steps: engine=probcdm.inference.QuasiNewton(max_steps=...)."
         return Estimate(
             density.holding(z, origin),
@@ -86,15 +87,15 @@ class QuasiNewton:
     def _after_em(problem: LatentClassProblem) -> Values:
         step = EMStep(problem, True, as_start=True)
         x = step.starts(1)
-        for _ in range(EM_STEPS):
+        for _ in range(0 if problem.resumed else EM_STEPS):
             x = step(x, False, True)[1]
         return step.space.result(x)
 
     @staticmethod
     def _information(problem: LatentClassProblem, space: Unconstrained, z: Tensor) -> Tensor:
         """(1, D) the diagonal of the outer-product information: the mean square of gradients under random signs."""
-        points = z.expand(PROBES, -1)
-        signs = torch.randn_like(z[0, :1].expand(PROBES, problem.n_students)).sign()
+        points = z.expand(PROBES // (1 + problem.resumed), -1)
+        signs = torch.randn_like(z[0, :1].expand(len(points), problem.n_students)).sign()
         counts = problem.expect(space.values(points), True, signs * z.new_tensor(problem.weights).sqrt())[1]
 
         def expected(z: Tensor) -> Tensor:

@@ -86,7 +86,8 @@ def fit_in_batches(
 ) -> Estimate:
     """Shared parameters move by Adam, and students' own by :class:`Students`.
 
-    Each time the objective levels off, both slow down; the fourth time is the stop.
+    Each time the objective levels off, both slow down; the fourth time is the stop. From an earlier fit, each pace has
+    one round.
     """
     priors, own = program_priors(problem)
     space, batch_size, label = Unconstrained(priors), settings.batch_size, type(settings).__name__
@@ -99,12 +100,17 @@ def fit_in_batches(
     passes, pairs = math.ceil(MIN_STEPS / n_batches), max(1, min(4, batch_size // n))
     students = Students(n, own, lambda zeros: CorrelatedNormals(zeros, pairs) if uncertain else Points(zeros, prior))
 
+    earlier = problem.earlier_students()
+    visits = 0 if earlier is None else MIN_STEPS  # that the students' curvature is worth
+    if earlier is not None:
+        students.begin_at(start, *earlier)
+
     def step(rows: Tensor, pace: float) -> Tensor:
         with torch.enable_grad():
             shared = space.values(z)
             leaves = {name: value.detach().requires_grad_() for name, value in shared.items()}
             fit = students.step(
-                likelihood, rows, leaves, (0.4 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches
+                likelihood, rows, leaves, (0.4 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches + visits
             )
             belief = log_prior(priors, shared) * (len(rows) / n) if prior else 0 * z.sum()
             seen = [(shared[name] * leaf.grad).sum() for name, leaf in leaves.items() if leaf.grad is not None]
@@ -124,11 +130,11 @@ def fit_in_batches(
             )
             if not math.isfinite(history[-1]):
                 raise FloatingPointError(f"{label} met a value that is not finite. Lower its learning_rate.")
-            slowdowns += _levelled(history, tolerance)
+            slowdowns += earlier is not None or _levelled(history, tolerance)
             bar.update()
         shared = space.values(z.detach())
     if n <= RESCORED_STUDENTS and n * sum(one.shape().numel() for one in own.values()) <= RESCORED_CELLS:
-        means, spread = score_students(problem, shared, uncertain, prior)
+        means, spread = score_students(problem, shared, uncertain, prior, None if earlier is None else students)
     else:
         students.tables = {name: table.settled() for name, table in students.tables.items()}
         for rate in SETTLING_RATES * uncertain:

@@ -201,6 +201,14 @@ class Students:
     def held(self) -> dict[str, list[Tensor]]:
         return {name: table.tensors() for name, table in self.tables.items()}
 
+    def begin_at(self, shared: Values, means: Values, spread: Values) -> None:
+        """In declared units. A spread of NaN is the prior's."""
+        for name, table in self.tables.items():
+            loc, scale = self._units(name, shared)
+            earlier = (means[name] - loc) / scale, (scale / spread[name]).square().nan_to_num(1).clamp(min=1)
+            for own, value in zip(table.tensors(), earlier, strict=False):
+                own.copy_(value)
+
     def take_up(self, held: dict[str, list[Tensor]]) -> None:
         """Go on from a copy of what :meth:`held` gave."""
         for name, table in self.tables.items():
@@ -238,29 +246,43 @@ class Students:
 
 
 SCORING_RATES = [0.5] * 10 + [1 / n for n in range(3, 9)]
-SCORING_PAIRS = 2
+SCORING_PAIRS = 4
+
+
+def common_noise(generator: torch.Generator) -> Callable[..., Tensor]:
+    """The same for every student. A single number, such as general ability, is crossed with the other parameters.
+
+    It goes with all of them, so their draws would otherwise swamp the estimate of its curvature.
+    """
+
+    def noise(pairs: int, _: int, *shape: int, **options: Any) -> Tensor:
+        half = torch.randn((pairs + 1) // 2, 1, *shape, generator=generator, **options)
+        return torch.cat([half, -half if shape else half])[:pairs]
+
+    return noise
 
 
 @torch.no_grad()
-def score_students(problem: StudentProblem, shared: Values, uncertain: bool, prior: bool) -> tuple[Values, Values]:
+def score_students(
+    problem: StudentProblem, shared: Values, uncertain: bool, prior: bool, near: Students | None = None
+) -> tuple[Values, Values]:
     """Estimate students' parameters with the shared ones fixed.
 
-    Every student meets the same draws, so nobody's result depends on who else is scored.
+    Every student meets the same draws, so nobody's result depends on who else is scored. From tables that are ``near``
+    the result, it takes only the last steps.
     """
     generator = torch.Generator(problem.device)
-
-    def common(pairs: int, _: int, *shape: int, **options: Any) -> Tensor:
-        return torch.randn(pairs, 1, *shape, generator=generator, **options)
-
     priors = program_priors(problem)[1]
     at_once = min(1024, max(128, 2**15 // sum(prior.shape().numel() for prior in priors.values())))
     students = Students(
         problem.n_students,
         priors,
-        lambda zeros: Normals(zeros, SCORING_PAIRS, common) if uncertain else Points(zeros, prior),
+        lambda zeros: Normals(zeros, SCORING_PAIRS, common_noise(generator)) if uncertain else Points(zeros, prior),
     )
+    if near is not None:
+        students.take_up(near.held())
     for rows in torch.arange(problem.n_students, device=problem.device).split(at_once):
         generator.manual_seed(0)
-        for visit, rate in enumerate(SCORING_RATES):
+        for visit, rate in enumerate(SCORING_RATES if near is None else SCORING_RATES[-6:-1]):
             students.step(likelihood_of(problem), rows, shared, rate, visit)
     return students.result(shared)

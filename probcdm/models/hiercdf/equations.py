@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from probcdm.data import QMatrix
 from probcdm.errors import DataError
+from probcdm.models.anchors import anchor_values
 from probcdm.models.hiercdf.formulas import BY_ITEM, Formulas, needed_attributes
 from probcdm.models.hiercdf.interactions import Interaction
 from probcdm.models.hiercdf.propagation import Graph
@@ -36,7 +38,7 @@ class PaperFormulas(Formulas):
         self.place = self.graph.place
         columns, self.needs = needed_attributes(q, device)
         self.needed = torch.as_tensor(self.graph.place, device=device)[columns]
-        self.zero = self.needs.new_zeros(())
+        self.zero, self.held = self.needs.new_zeros(()), dict[str, Tensor]()
         # Unbounded, W_S would grow until each student's free parameters had memorised their answers.
         # So its site holds it as a share of a limit.
         shape, self.weight_limit = (4, 2.0) if self.pooled else (2, 4 / size)
@@ -52,6 +54,30 @@ class PaperFormulas(Formulas):
         population, own = self.state_priors()
         self.priors = declared(shared | population | dict(self.interaction.priors(self.zero)), self.zero)
         self.student_priors = declared({name: p for name, p in own.items() if p.batch_shape.numel()}, self.zero)
+
+    def anchor(self, anchors: pd.DataFrame | None, q: QMatrix) -> None:
+        """Hold the sites behind these rows of the item table."""
+        self.held = {} if anchors is None else self._anchored(anchors, q)
+
+    def _anchored(self, anchors: pd.DataFrame, q: QMatrix) -> Values:
+        """Each site's values, and NaN where it is free."""
+        discrimination = anchor_values(anchors, q, ["discrimination"], (0, 1))[:, 0]
+        item, attribute = np.nonzero(q.matrix & ~np.isnan(discrimination)[:, None])
+        given = anchors.set_index(["item", "term"])["estimate"]
+        wanted = zip(q.items[item].astype(str), "difficulty:" + q.attributes[attribute].astype(str), strict=True)
+        if (difficulty := given.reindex(list(wanted))).hasnans:
+            raise DataError(
+                f"The anchors lack {difficulty.index[difficulty.isna()][0]}, which item_parameters() gives."
+            )
+        table = torch.full_like(self.needs, torch.nan)
+        table[item, np.arange(len(item)) - np.searchsorted(item, item)] = table.new_tensor(difficulty.to_numpy())
+        return {"discrimination": table.new_tensor(discrimination), "difficulty": table}
+
+    def with_anchors(self, values: Values) -> Values:
+        return values | {name: values[name].where(own.isnan(), own) for name, own in self.held.items()}
+
+    def item_terms(self, draws: Values, q: QMatrix) -> Iterator[tuple[np.ndarray, Any, Tensor]]:
+        return super().item_terms(self.with_anchors(draws), q)
 
     def normal(self, mean: float, scale: float, *shape: int) -> Any:
         return dist.Normal(self.zero.expand(shape) + mean, scale)
@@ -96,6 +122,7 @@ class PaperFormulas(Formulas):
     def for_items(self, values: Values, items: Tensor) -> tuple[Formulas, Values, Tensor]:
         some = copy.copy(self)
         some.needed, some.needs, some.n_items = self.needed[items], self.needs[items], len(items)
+        some.held, values = {}, self.with_anchors(values)
         own = {name: values[name][items] for name in BY_ITEM if name in values}
         return some, values | own, torch.arange(len(items), device=items.device)
 
@@ -111,6 +138,7 @@ class PaperFormulas(Formulas):
 
     def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
         """Eq. 11-13. Only the attributes that an item needs are gathered, the rest being zeroed by q."""
+        values = self.with_anchors(values)
         cells = self.needed.index_select(0, item) * state.shape[1] + student[:, None]
         mastery = state.reshape(-1).index_select(0, cells.view(-1)).view(*cells.shape, 1)
         weight = (values["student_weight"][self.needed] * self.needs[..., None]).index_select(0, item)
@@ -154,9 +182,17 @@ class PooledFormulas(PaperFormulas):
 
     def item_terms(self, draws: Values, q: QMatrix) -> Iterator[tuple[np.ndarray, Any, Tensor]]:
         """The rescaling undoes the sites discrimination and difficulty, so the table gives what takes their place."""
+        draws = self.with_anchors(draws)
         rise = draws["slope"][:, None] * draws["item_slope"]
         halfway = (0.5 - draws["item_intercept"] / rise)[..., None].expand_as(draws["difficulty"])
         return super().item_terms(draws | {"discrimination": rise, "difficulty": halfway}, q)
+
+    def _anchored(self, anchors: pd.DataFrame, q: QMatrix) -> Values:
+        intercept, slope = anchor_values(anchors, q, ["intercept"]), anchor_values(anchors, q, ["slope"], (0, np.inf))
+        return {
+            "item_intercept": self.zero.new_tensor(intercept[:, 0]),
+            "item_slope": self.zero.new_tensor(slope[:, 0]),
+        }
 
     def start(self, ease: Tensor) -> Values:
         return {"item_intercept": ease}
@@ -175,7 +211,7 @@ class PooledFormulas(PaperFormulas):
 
     def logits(self, values: Values, state: Tensor, student: Tensor, item: Tensor) -> Tensor:
         """The interaction, rescaled: its rise from no mastery to full is the slope, its midpoint the intercept."""
-        levels = torch.arange(3, device=item.device)
+        values, levels = self.with_anchors(values), torch.arange(3, device=item.device)
         marks = torch.cat([(levels / 2).expand(self.n_attributes, -1), state], 1)
         everything = torch.arange(self.n_items, device=item.device)
         plain = super().logits(

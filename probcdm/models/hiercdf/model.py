@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from probcdm.data import Responses
+from probcdm.data import Responses, read_qmatrix
 from probcdm.data.labels import counted
 from probcdm.data.scales import FEWEST
 from probcdm.errors import DataError
+from probcdm.models.anchors import anchored
 from probcdm.models.base import Model, resolve
 from probcdm.models.hiercdf.equations import PaperFormulas, PooledFormulas
 from probcdm.models.hiercdf.formulas import Formulas
@@ -96,6 +98,8 @@ class HierCDF(StudentModel):
         Pyro distributions that replace some of those in :meth:`priors`, by name. Each is expanded to its
         site's shape. A student's own sites take normal ones. Any may be a function of the shared sites' values
         that gives a distribution, and may read new sites that the mapping adds.
+    anchors : DataFrame, optional
+        Rows of an earlier fit's ``item_parameters()``. Those items keep those values.
     """
 
     def __init__(
@@ -107,7 +111,9 @@ class HierCDF(StudentModel):
         *,
         penalty: float = PENALTY,
         priors: Mapping[str, Any] | None = None,
+        anchors: pd.DataFrame | None = None,
     ) -> None:
+        q, self.anchors = anchored(read_qmatrix(q), anchors, self.most_categories)
         self._declare(q, hierarchy)
         self.interaction = resolve(interaction, Interaction, INTERACTIONS, "interaction")
         FLAG.require("pooling", pooling)
@@ -118,17 +124,18 @@ class HierCDF(StudentModel):
             )
         self.pooling, self.penalty = bool(pooling), float(penalty)
         self.replaced = dict(priors or {})
-        if self.replaced:
+        if self.replaced or anchors is not None:
             self.formulas(torch.device("cpu"))  # refuses a name or a shape that does not fit
 
     def arguments(self) -> dict[str, Any]:
-        names = ("hierarchy", "interaction", "pooling", "penalty")
+        names = ("hierarchy", "interaction", "pooling", "penalty", "anchors")
         return {name: getattr(self, name) for name in names} | {"priors": self.replaced}
 
     def formulas(self, device: torch.device) -> PaperFormulas:
         kind = PooledFormulas if self.pooling else PaperFormulas
         formulas = kind(self.qmatrix, self.edges, self.interaction, self.penalty, device)
         formulas.replace_priors(self.replaced, formulas.zero)
+        formulas.anchor(self.anchors, self.qmatrix)
         return formulas
 
     def _in_words(self) -> str:

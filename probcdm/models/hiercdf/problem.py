@@ -14,7 +14,7 @@ from probcdm.data import Responses
 from probcdm.models.base import BoundModel
 from probcdm.models.hiercdf.formulas import Formulas
 from probcdm.program.extension import Extension
-from probcdm.program.priors import batch_shape, draw, event_shapes, mapped
+from probcdm.program.priors import batch_shape, centres, draw, event_shapes, mapped
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
 
@@ -39,7 +39,25 @@ class BoundFormulas(BoundModel):
     def size(self) -> int:
         return super().size + (self.n_students - 1) * Unconstrained(self.formulas.student_priors).size
 
+    def cold_start(self) -> Values:
+        values = centres(self.priors, self.start())
+        rows = dict.fromkeys(self.student_sites, (1, self.n_students))
+        return {name: values[name].expand(*rows.get(name, (1,)), *prior.shape()) for name, prior in self.priors.items()}
+
+    def cold_spread(self) -> Values:
+        """NaN stands for the prior's."""
+        own = self.formulas.student_priors.items()
+        return {name: self.scores.new_full((self.n_students, *prior.shape()), torch.nan) for name, prior in own}
+
+    def resume(self, values: Values, spread: Values, learnt: Values) -> None:
+        self.resumed, self._earlier = True, ({name: own[0] for name, own in values.items()}, spread)
+
+    def earlier_students(self) -> tuple[Values, Values] | None:
+        return self._earlier if self.resumed else None
+
     def start(self) -> Values:
+        if self.resumed:
+            return {name: self._earlier[0][name] for name in self.formulas.priors}
         n_items = len(self.data.items)
         right = self.items.bincount(self.scores, n_items).float()
         mean = (right.sum() + 1) / (self.n_answers + 2)

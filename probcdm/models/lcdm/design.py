@@ -22,6 +22,7 @@ from probcdm.marginal.enumeration.marginaliser import Enumeration
 from probcdm.marginal.families import Families, direct
 from probcdm.marginal.patterns import MAX_PATTERNS, admissible, ancestry, bit_table, distinct_rows, pattern_names
 from probcdm.marginal.protocols import Marginaliser, Roster
+from probcdm.models.anchors import anchor_rows
 from probcdm.models.base import Model, resolve
 from probcdm.models.lcdm.items.anchors import FixedPart, anchored_success, tabled_success
 from probcdm.models.lcdm.items.choices import Distractor, nearest_option
@@ -175,9 +176,7 @@ class Design(Model):
     def _fixed(self) -> dict[int, np.ndarray]:
         fixed = {}
         for item, rows in [] if self.anchors is None else self.anchors.groupby("item", sort=False):
-            (j,) = positions([item], self.qmatrix.items)
-            if j < 0:
-                raise DataError(f"The anchor item {item!r} is not in the Q-matrix. Remove it from the anchors.")
+            (j,) = anchor_rows(pd.Index([item]), self.qmatrix)
             fixed[j] = anchored_success(item, rows, self.rules[j], self.lattices[j], self.needed(j))
         for j, chances in ({} if self.network is None else self.network.item_chances()).items():
             item, group = str(self.qmatrix.items[j]), self.groups_on(j, bit_table(len(self.needed(j))))

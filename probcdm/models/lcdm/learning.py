@@ -19,6 +19,7 @@ from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values
 
 ROUNDS, STEPS = (4, 12), 6  # of the pilot: the items' prior is renewed after each round of EM steps
+RESUMED_STEPS = 3  # of its one round, from an earlier fit
 SETTLED = 0.01  # the share of answers that a round moves to another group
 ENOUGH = 2000  # answers for each item; the pilot takes no more students than give that
 SHIFTS = 10  # distinct levels of cohorts, on each side of the whole's
@@ -47,18 +48,19 @@ def learn(problem: BoundDesign) -> Values:
     learnt: Values = {}
     before: Tensor | float = 0.0
     last = False
-    for step in range(ROUNDS[1] * STEPS + 1):
+    (fewest, most), steps = ((1, 1), RESUMED_STEPS) if problem.resumed else (ROUNDS, STEPS)
+    for step in range(most * steps + 1):
         answers, students = pilot.expect(tables(values), float32=True)[1]
-        done, within = divmod(step, STEPS)
+        done, within = divmod(step, steps)
         if not within:
             moved, before = (answers - before).abs().sum() / 2, answers
-            last = done == ROUNDS[1] or (done >= ROUNDS[0] and bool(moved <= SETTLED * answers.sum()))
+            last = done == most or (done >= fewest and bool(moved <= SETTLED * answers.sum()))
         for part, own in zip(problem.item_parts, answers.split_with_sizes(problem.sizes, -1), strict=True):
             if part.learns and not within:
                 learnt |= part.learn(own, eases, last)
-            # The first step only takes the items to the centre of their prior.
-            values |= part.maximise(values, 0 * own if part.learns and not step else own, True)
-        if step:
+            # From a cold start, the first step only takes the items to the centre of their prior.
+            values |= part.maximise(values, 0 * own if part.learns and not (step or problem.resumed) else own, True)
+        if step or problem.resumed:
             values |= structure.maximise(values, students.squeeze(1), True)
         if last:
             break

@@ -16,10 +16,10 @@ from torch import Tensor
 from probcdm.data import Responses, read_hierarchy, read_qmatrix
 from probcdm.data.labels import counted
 from probcdm.marginal.answers import Answers
+from probcdm.models.anchors import anchored
 from probcdm.models.base import resolve
 from probcdm.models.lcdm import learning
 from probcdm.models.lcdm.design import Design, item_rules
-from probcdm.models.lcdm.items.anchors import anchored
 from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.models.lcdm.structures import STRUCTURES, ExpertNetwork, Structure
 from probcdm.models.lcdm.structures.graphical import Graphical

@@ -48,6 +48,7 @@ class BoundDesign(BoundModel):
         self.groups, self.item_parts = zip(*model.bind_items(device), strict=True)
         self.sizes = [len(groups) for groups in self.groups]
         self._bind_population()
+        self._earlier: Values = {}
         self.hold({})
         if len(self.priors) < sum(len(part.priors) for part in self.parts):
             raise DataError("Two parts of the model use the same parameter name. Rename one in its priors().")
@@ -167,7 +168,19 @@ class BoundDesign(BoundModel):
         shape = n, self.n_cohorts, self.model.network.abilities, 2 * self.model.families.n_rows
         return torch.zeros(shape, dtype=torch.float64, device=self.device)
 
+    def cold_start(self) -> Values:
+        return self._fresh_starts(1)
+
+    def resume(self, values: Values, spread: Values, learnt: Values) -> None:
+        self.resumed, self._earlier = True, values
+
     def starts(self, n: int) -> Values:
+        if self.resumed and n == 1 and self._earlier.keys() == self.priors.keys():
+            return dict(self._earlier)
+        fresh = self._fresh_starts(n)
+        return fresh | {k: torch.cat([own, fresh[k][1:]]) for k, own in self._earlier.items() if k in fresh}
+
+    def _fresh_starts(self, n: int) -> Values:
         item, share = self._items()
         rate = (0.2 + 0.6 * share).repeat(n, 1)
         if n > 1:  # each item gets a guess and a slip, and each group a place between them

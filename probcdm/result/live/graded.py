@@ -15,7 +15,15 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from probcdm.data import QMatrix
-from probcdm.inference.per_student.students import SCORING_PAIRS, SCORING_RATES, Normals, Points, Students, mirrored
+from probcdm.inference.per_student.students import (
+    SCORING_PAIRS,
+    SCORING_RATES,
+    Normals,
+    Points,
+    Students,
+    common_noise,
+    mirrored,
+)
 from probcdm.models.hiercdf.equations import PaperFormulas
 from probcdm.models.hiercdf.formulas import Formulas
 from probcdm.program.sites import Values
@@ -23,7 +31,7 @@ from probcdm.result.live.protocols import Approximate, Beliefs, Taken
 from probcdm.result.live.steps import by_item
 from probcdm.runtime import cached
 
-RATES, PAIRS = [0.8, 0.6], 8  # of the steps after one more answer
+RATES, PAIRS = [0.4, 0.3], 12  # of the steps after one more answer
 LEVELS = 9  # of mastery, at which each item's curve is tabulated to choose items by
 
 
@@ -45,11 +53,8 @@ class Graded(Beliefs):
     def students(self, pairs: int) -> tuple[Students, torch.Generator]:
         generator = torch.Generator(self.device).manual_seed(0)
 
-        def noise(*shape: int, **options: Any) -> Tensor:
-            return torch.randn(*shape, generator=generator, **options)
-
         def table(zeros: Tensor) -> Points:
-            return Normals(zeros, pairs, noise) if self.uncertain else Points(zeros, self.prior)
+            return Normals(zeros, pairs, common_noise(generator)) if self.uncertain else Points(zeros, self.prior)
 
         return Students(1, self.formulas.student_priors, table), generator
 

@@ -15,13 +15,14 @@ import pandas as pd
 
 from probcdm.data import Responses
 from probcdm.data.coding import Coding
-from probcdm.data.labels import as_text, listed, matches, positions, suggestion
+from probcdm.data.labels import as_text, listed, loosely, positions, suggestion
 from probcdm.errors import DataError, DataWarning
 from probcdm.models import Model
 from probcdm.result.curriculum import Curriculum, item_nearness
 from probcdm.result.live.history import Answer, answers_of, seconds
 from probcdm.result.live.protocols import Approximate, Belief, Beliefs, Taken
 from probcdm.result.live.steps import taken
+from probcdm.runtime import cached
 
 FORMAT = 1
 UNKNOWN, REPEAT = "the model has no such item", "only the first attempt at an item counts"
@@ -102,11 +103,17 @@ class Scorer:
         if version != FORMAT:
             raise DataError("The state was stored by a newer version. Upgrade probcdm.")
         state = self._empty(group if group is not None and group in self._groups else None)
-        return state._after(answers, False, stored.get("belief"), warn=False)
+        return replace(state, _before=stored.get("before", 0))._after(answers, False, stored.get("belief"), warn=False)
 
     def _place(self, item: Any) -> int:
         text = as_text(item)
-        return self._places[text] if text in self._places else int(matches([text], self.items.astype(str))[0])
+        return self._places[text] if text in self._places else self._loose_places.get(loosely(text), -1)
+
+    @cached
+    def _loose_places(self) -> dict[str, int]:
+        """By names that differ from no other only in case or spacing."""
+        names = pd.Series(self._places).rename(loosely)
+        return names[~names.index.duplicated(False)].to_dict()
 
     def _among(self, names: Any, known: pd.Index, what: str) -> np.ndarray:
         names = [names] if np.isscalar(names) else list(names)
@@ -146,6 +153,7 @@ class State:
     _answered: tuple[int, ...] = ()  # the items that count
     _since: int = 0  # of those, how many are from earlier occasions
     _occasion: int = -1
+    _before: int = 0  # of the history, how many came before an adaptive test began
 
     def __repr__(self) -> str:
         aside = f", {len(self.set_aside)} set aside" * bool(self.set_aside)
@@ -182,6 +190,14 @@ class State:
         if not self._scorer._timed:
             raise DataError("This fit knows nothing of time. Fit pc.Tracing to a log with timestamps.")
         return replace(self, _belief=self._belief.after([Taken((), (), seconds(time))]))
+
+    def _begin(self) -> State:
+        return replace(self, _before=len(self.history))
+
+    @property
+    def _in_test(self) -> list[int]:
+        """The items that it has answered since."""
+        return [j for answer in self.history[self._before :] if (j := self._scorer._place(answer.item)) >= 0]
 
     def _when(self, given: Any, live: bool, occasion: int) -> tuple[Any, float]:
         """As it is stored, and as a belief takes it."""
@@ -220,7 +236,7 @@ class State:
         belief = self._belief
         belief = belief.restored(steps, numbers) if numbers and isinstance(belief, Approximate) else belief.after(steps)
         more = self.history + tuple(history), self.set_aside + tuple(aside), tuple(answered)
-        return State(scorer, belief, self.group, *more, since, occasion)
+        return State(scorer, belief, self.group, *more, since, occasion, self._before)
 
     def mastery(self) -> pd.Series:
         """By attribute, as ``fit.mastery`` gives for the same answers."""
@@ -272,6 +288,7 @@ class State:
     def to_json(self) -> str:
         """Text that ``scorer.start`` takes up again. It holds the answers, so it outlives a refit."""
         stored: dict[str, Any] = {"probcdm_state": FORMAT, "group": self.group, "answers": self.history}
+        stored["before"] = self._before
         if isinstance(self._belief, Approximate):
             stored["belief"] = self._belief.numbers()
         return json.dumps(stored, default=lambda own: own.item() if isinstance(own, np.generic) else as_text(own))

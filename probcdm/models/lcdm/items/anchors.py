@@ -10,9 +10,7 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from probcdm.data import QMatrix
-from probcdm.data.labels import as_text, listed
-from probcdm.data.steps import KEY, OPTION, compiled, step_label, with_steps
+from probcdm.data.labels import listed
 from probcdm.errors import DataError
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items.groups import Groups, Lattice
@@ -20,8 +18,6 @@ from probcdm.models.lcdm.items.linear import LINKS, effects
 from probcdm.models.lcdm.items.part import ItemPart
 from probcdm.models.lcdm.items.rules import Rule
 from probcdm.program.sites import Values
-
-SCALES = ["logit", "identity", "probability", "ratio"]
 
 
 class FixedPart(ItemPart):
@@ -40,34 +36,6 @@ class FixedPart(ItemPart):
 
     def draw(self, values: Values, counts: Tensor) -> Values:
         return {}
-
-
-def anchored(q: QMatrix, anchors: pd.DataFrame | None) -> tuple[QMatrix, pd.DataFrame | None]:
-    """The Q-matrix in steps, with any that the anchors name; and those by row. Distractors are never anchored."""
-    if isinstance(anchors, pd.DataFrame) and {"item", "step"} <= set(anchors):
-        step = anchors["step"].map(as_text).replace(KEY, "")
-        anchors = anchors.assign(step=step)[~step.str.startswith(OPTION)]
-        if not anchors["step"].str.fullmatch(r"(\d+(\.\d+)?)?").all():
-            raise DataError("An anchor's step must be a score, or empty, as item_parameters() gives.")
-        q, rows = with_steps(q, anchors[["item", "step"]]), map(step_label, anchors["item"], anchors["step"])
-        anchors = anchors.assign(item=list(rows))
-    return compiled(q), None if anchors is None else _anchor_table(anchors)
-
-
-def _anchor_table(anchors: pd.DataFrame) -> pd.DataFrame:
-    """The columns item, term, estimate and any scale, checked."""
-    if not isinstance(anchors, pd.DataFrame) or not {"item", "term", "estimate"} <= set(anchors):
-        raise DataError("anchors must be a table with columns item, term and estimate, as item_parameters() gives.")
-    names = [name for name in ("item", "term", "scale") if name in anchors]
-    table = anchors[names].astype(str)
-    if "scale" in table and not table["scale"].isin(SCALES).all():
-        raise DataError(f"An anchor's scale must be one of {listed(SCALES)}, as item_parameters() gives.")
-    table["estimate"] = pd.to_numeric(anchors["estimate"], errors="coerce")
-    faulty = table.duplicated(["item", "term"]) | ~np.isfinite(table["estimate"])
-    if faulty.any():
-        item, term = table[faulty].iloc[0][["item", "term"]]
-        raise DataError(f"The anchor {term!r} of item {item!r} is repeated or not a number. Give it one value.")
-    return table.reset_index(drop=True)
 
 
 def _summed(item: str, terms: dict[str, float], lattice: Lattice, attributes: Sequence[str]) -> np.ndarray:

@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -66,11 +67,18 @@ def _limits(lattice: Lattice, design: np.ndarray, low: float, high: float, monot
 
 
 def _padded(arrays: list[np.ndarray], fill: float, device: torch.device) -> Tensor:
-    shape = np.max([array.shape for array in arrays], axis=0)
-    table = np.full((len(arrays), *shape), fill, dtype=arrays[0].dtype)
-    for row, array in zip(table, arrays, strict=True):
+    """Arrays of items that share a lattice are one object, and are laid out once."""
+    distinct = {id(array): array for array in arrays}
+    shape = np.max([array.shape for array in distinct.values()], axis=0)
+    table = np.full((len(distinct), *shape), fill, dtype=arrays[0].dtype)
+    for row, array in zip(table, distinct.values(), strict=True):
         row[tuple(map(slice, array.shape))] = array
-    return torch.as_tensor(table, device=device)
+    return torch.as_tensor(table[pd.Index(list(distinct)).get_indexer([*map(id, arrays)])], device=device)
+
+
+def _ranges(starts: np.ndarray, sizes: np.ndarray, fill: int, device: torch.device) -> Tensor:
+    places = np.arange(sizes.max())
+    return torch.as_tensor(np.where(places < sizes[:, None], starts[:, None] + places, fill), device=device)
 
 
 @dataclass(frozen=True)
@@ -151,12 +159,14 @@ class LinearPart(ItemPart):
         """The bucket of these items, with the first ``rows`` constraints of each."""
         device, sizes, widths = self.groups.device, self.groups.sizes, self.widths
         starts = np.cumsum(widths) - widths
+        used = torch.as_tensor(np.arange(max(rows[i] for i in items)) < np.array(rows)[items, None], device=device)
+        a, b = (_padded([self.limits[i][n] for i in items], -n, device)[:, : used.shape[1]] for n in range(2))
         return _Bucket(
-            _padded([self.groups.starts[i] + np.arange(sizes[i]) for i in items], sizes.sum(), device),
-            _padded([starts[i] + np.arange(widths[i]) for i in items], widths.sum(), device),
+            _ranges(self.groups.starts[items], sizes[items], sizes.sum(), device),
+            _ranges(starts[items], widths[items], widths.sum(), device),
             _padded([self.designs[i] for i in items], 0, device),
-            _padded([self.limits[i][0][: rows[i]] for i in items], 0, device),
-            _padded([self.limits[i][1][: rows[i]] for i in items], -1, device),
+            a * used[..., None],
+            b.where(used, -1),
         )
 
     def _buckets(self, rows: list[int], smallest: int) -> list[_Bucket]:

@@ -16,6 +16,7 @@ from probcdm.program.sites import Values
 
 LANES, WIDEST = 8, 2.45  # levels of ability, and the last in standard deviations
 EDGE = 1e-9  # no probability comes closer to 0 or 1
+ANCHOR_STEPS = 5
 SPREAD = 0.6  # of attributes or items about their mean, until it is learnt
 DAY, MINUTE, OTHERS = 86_400, 60, 100  # units of gaps: for fading, for pauses, and for fading without timestamps
 
@@ -47,10 +48,13 @@ class Features:
 class Equations:
     """Every site is normal. A rate is its ``_mean`` site plus an attribute's deviation, and likewise an item's.
 
-    ``timed`` says that gaps are in seconds, and not in answers.
+    ``timed`` says that gaps are in seconds, and not in answers. ``fixed`` (J, 2) is the chance that a master, and
+    another, gets an anchor right on first meeting it; NaN for any other item.
     """
 
-    def __init__(self, needs: np.ndarray, ordered: bool, on: Features, timed: bool, device: torch.device) -> None:
+    def __init__(
+        self, needs: np.ndarray, ordered: bool, on: Features, timed: bool, fixed: np.ndarray, device: torch.device
+    ) -> None:
         self.on, self.timed, self.ordered, (n_items, n_attributes) = on, timed, ordered, needs.shape
         self.zero = torch.zeros((), dtype=torch.float64, device=device)
         # Items of one kind have the same chances: without their own effects, all that need the same attributes.
@@ -58,6 +62,12 @@ class Equations:
             np.arange(n_items)
             if on.item_effects
             else pd.factorize(np.array([*map(bytes, np.packbits(needs, 1))], object))[0]
+        )
+        (anchors,) = np.nonzero(~np.isnan(fixed[:, 0]))
+        self.kind = pd.factorize(np.where(np.isnan(fixed[:, 0]), self.kind, -1 - np.arange(n_items)))[0]
+        self.anchors, self.fixed = (
+            torch.as_tensor(self.kind[anchors], device=device),
+            self.zero.new_tensor(fixed[anchors]),
         )
         needs = needs[np.unique(self.kind, return_index=True)[1]]
         self.needs = [torch.as_tensor(own, device=device) for own in np.nonzero(needs)]
@@ -114,6 +124,24 @@ class Equations:
 
     def answers(self, v: Values, kind: Tensor, met: Tensor) -> Tensor:
         """(cases, 2, forms, lanes) the chance of a right answer for a master and for another."""
+        odds = self._log_odds(v, kind, met)
+        if len(self.anchors):
+            odds = (
+                odds
+                + odds.new_zeros(len(self.width), 2).index_copy(0, self.anchors, self._shifts(v))[kind, :, None, None]
+            )
+        return odds.sigmoid().clamp(EDGE, 1 - EDGE)
+
+    def _shifts(self, v: Values) -> Tensor:
+        """(anchors, 2) what brings the population's chances to the fixed ones. Ability and practice act as ever."""
+        odds, shift = self._log_odds(v, self.anchors, 0 * self.anchors), torch.zeros_like(self.fixed)
+        for _ in range(ANCHOR_STEPS):
+            p = (odds + shift[..., None, None]).sigmoid()
+            mean, slope = (own.mean(2) @ self.shares for own in (p, p * (1 - p)))
+            shift = shift + (self.fixed.logit() - mean.logit()) * mean * (1 - mean) / slope  # Newton's, in log-odds
+        return shift
+
+    def _log_odds(self, v: Values, kind: Tensor, met: Tensor) -> Tensor:
         gap = self._of_items(v, "gap")[kind, None, None]
         odds = (self._of_items(v, "ease")[kind] + v.get("met_before", 0) * met)[:, None, None]
         if self.on.ability:
@@ -126,7 +154,7 @@ class Equations:
             master, odds = odds.add(size, alpha=CUSHION), odds - size * (CUSHION * v["hardness"].sigmoid())
         else:
             gap, master = torch.nn.functional.softplus(gap), odds
-        return torch.stack([master + gap / 2, odds - gap / 2], 1).sigmoid().clamp(EDGE, 1 - EDGE)
+        return torch.stack([master + gap / 2, odds - gap / 2], 1)
 
     def lost(self, v: Values, gaps: Tensor) -> Tensor:
         """(K, gaps, lanes) the chance of losing an attribute while it is not practised: a Weibull curve to a limit."""

@@ -12,7 +12,7 @@ import pyro
 import torch
 from torch import Tensor
 
-from probcdm.data import Responses
+from probcdm.data import Responses, read_qmatrix
 from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.labels import counted
 from probcdm.data.scales import FEWEST
@@ -20,6 +20,7 @@ from probcdm.errors import DataError
 from probcdm.marginal.chains.beliefs import Graph
 from probcdm.marginal.chains.filtering import graph_of
 from probcdm.marginal.chains.forecasts import Forecasts
+from probcdm.models.anchors import anchor_values, anchored
 from probcdm.models.base import Model
 from probcdm.models.temporal.tracing.equations import Equations, Features
 from probcdm.models.temporal.tracing.problem import BoundEquations, one
@@ -61,6 +62,8 @@ class Tracing(Model):
         number of answers between.
     bounded : bool
         Keep the parameters where "mastered" means that a student gets the attribute's items right.
+    anchors : DataFrame, optional
+        Rows of an earlier fit's ``item_parameters()``. Those items keep that guess and slip.
 
     Examples
     --------
@@ -82,8 +85,13 @@ class Tracing(Model):
         forgetting: bool = True,
         fading: bool = True,
         bounded: bool = True,
+        anchors: pd.DataFrame | None = None,
     ) -> None:
+        q, self.anchors = anchored(read_qmatrix(q), anchors, self.most_categories)
         self._declare(q, hierarchy)
+        self._fixed = np.full((len(q.items), 2), np.nan)
+        if self.anchors is not None:
+            self._fixed = abs([1, 0] - anchor_values(self.anchors, self.qmatrix, ["slip", "guess"], (0, 1)))
         self.features = Features(ability, item_effects, forgetting, fading, bounded)
         for name, value in asdict(self.features).items():
             FLAG.require(name, value)
@@ -94,7 +102,9 @@ class Tracing(Model):
         return cls(q, ability=False, item_effects=False, forgetting=forgetting, fading=False, bounded=False)
 
     def arguments(self) -> dict[str, Any]:
-        return {"hierarchy": self.hierarchy} | {name: bool(on) for name, on in asdict(self.features).items()}
+        return {"hierarchy": self.hierarchy, "anchors": self.anchors} | {
+            name: bool(on) for name, on in asdict(self.features).items()
+        }
 
     @cached_property
     def graph(self) -> Graph:
@@ -105,7 +115,7 @@ class Tracing(Model):
             raise DataError("Tracing takes no groups. Leave them out, and compare groups in its mastery().")
         timeline = Timeline(data, self.qmatrix, None if data.origin is None else data.origin.timed)
         equations = Equations(
-            self.qmatrix.matrix, bool(len(self.edges)), self.features, timeline.timed, torch.device(device)
+            self.qmatrix.matrix, bool(len(self.edges)), self.features, timeline.timed, self._fixed, torch.device(device)
         )
         return TracingProblem(equations, self.graph, self.extensions, data, timeline)
 

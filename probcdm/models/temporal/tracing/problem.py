@@ -25,6 +25,7 @@ from probcdm.program.unconstrained import Unconstrained
 from probcdm.runtime import progress_bar
 
 ROUNDS, STEPS, PROBES = 2, 12, 6  # of the pilot fit
+RESUMED_PROBES = 4
 PILOT_ANSWERS, PILOT_STUDENTS = 80, 50  # the least for each parameter, and in all
 SPREAD_WORTH = 2  # attributes or items that SPREAD counts for
 MOST_DRAWS = 64  # that a mean is taken over
@@ -95,6 +96,16 @@ class BoundEquations(BoundModel):
     def start(self) -> Values:
         return dict(self._start)
 
+    def cold_start(self) -> Values:
+        return {name: value[None] for name, value in self._centres().items()}
+
+    def resume(self, values: Values, spread: Values, learnt: Values) -> None:
+        self.resumed, self._start, self._earlier = (
+            True,
+            one(values, 0),
+            {k: v.to(self.device) for k, v in learnt.items()},
+        )
+
     def information(self, at: Values | None = None) -> Values:
         own = self._information if at is None else self._probed(at, 0)
         return {name: own[name] + 1 / prior.variance for name, prior in self.priors.items()}
@@ -113,10 +124,15 @@ class BoundEquations(BoundModel):
         def signed(z: Tensor) -> Tensor:
             return log.log_likelihood(self.answers.rates(space.values(z)), size * random.choice([-1, 1], len(size)))
 
-        return space.values(torch.stack([lbfgs.value_and_gradient(signed, z)[1] ** 2 for _ in range(PROBES)]).mean(0))
+        probes = range(RESUMED_PROBES if self.resumed else PROBES)
+        return space.values(torch.stack([lbfgs.value_and_gradient(signed, z)[1] ** 2 for _ in probes]).mean(0))
 
     def learn(self) -> Values:
         """From some of the students, if they have answers enough for every parameter."""
+        if self.resumed:
+            self.hold(learnt := self._earlier | self._share_right())
+            self.hold(learnt := learnt | self._spreads())
+            return learnt
         counted = np.flatnonzero(self.weights * np.diff(self.timeline.starts))
         every = min(self.n_answers // (PILOT_ANSWERS * self.size), len(counted) // PILOT_STUDENTS)
         if every < 2:
@@ -128,11 +144,22 @@ class BoundEquations(BoundModel):
         self._start, self._information = pilot._start, {name: every * own for name, own in pilot._information.items()}
         return learnt
 
+    def _share_right(self) -> Values:
+        return {"share_right": self.scores @ self.scores.new_tensor(self.weight / self.weight.sum())}
+
+    @torch.no_grad()
+    def _spreads(self) -> Values:
+        """By MacKay's rule: the squared deviations, over the number of them that the answers determine."""
+        found, information = {}, self.information()
+        for name in self.equations.learnable:
+            determined = (self._information[name] / information[name]).sum()
+            squares = self._start[name].square().sum() + SPREAD_WORTH * SPREAD**2
+            found[f"{name}_spread"] = (squares / (determined + SPREAD_WORTH)).sqrt()
+        return found
+
     @torch.no_grad()
     def _learn(self) -> Values:
-        """Each spread, by MacKay's rule: the squared deviations, over the number of them that the answers determine."""
-        space = Unconstrained(self.priors)
-        learnt = {"share_right": self.scores @ self.scores.new_tensor(self.weight / self.weight.sum())}
+        space, learnt = Unconstrained(self.priors), self._share_right()
         self.hold(learnt)
         self._start = self._centres()
 
@@ -152,11 +179,7 @@ class BoundEquations(BoundModel):
                 self._start = space.values(z[0])
                 new = self._probed(self._start, 1 + turn)
                 self._information = {name: own.lerp(self._information[name], 0.4) for name, own in new.items()}
-                for name in self.equations.learnable:
-                    determined = (self._information[name] / self.information()[name]).sum()
-                    squares = self._start[name].square().sum() + SPREAD_WORTH * SPREAD**2
-                    learnt[f"{name}_spread"] = (squares / (determined + SPREAD_WORTH)).sqrt()
-                self.hold(learnt)
+                self.hold(learnt := learnt | self._spreads())
         return learnt
 
     def sample_prior(self, n: int) -> Values:

@@ -16,8 +16,8 @@ from probcdm.data.labels import counted
 from probcdm.errors import DataError
 from probcdm.marginal.answers import Answers
 from probcdm.marginal.patterns import admissible, ancestry
+from probcdm.models.anchors import anchored
 from probcdm.models.lcdm.design import Design, item_rules
-from probcdm.models.lcdm.items.anchors import anchored
 from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.models.lcdm.structures import Saturated
 from probcdm.models.temporal.transition import effects, sittings
