@@ -149,11 +149,11 @@ OF_ESTIMATES = OF_COEFFICIENTS + "dif plot_convergence to_arviz "
 OF_ANSWERS = OF_PATTERNS + "compare(test) diagnosis_scores log_likelihoods plot_calibration prediction_scores() "
 OF_ANSWERS += "predictive_check replicate require_answers "
 OF_POPULATION = "correlations group_differences plot_prevalence prevalence "
-OF_READINESS = "ready report student_table "
+OF_READINESS = "ready recommend report student_table "
 OF_MASTERY = (
     "diagnosis_scores doa held_back level_probabilities mastery passing_ratio plot_classes plot_hierarchy plot_mastery "
 )
-OF_MASTERY += "mean_mastery plot_student spearman write_mastery "
+OF_MASTERY += "mean_mastery plot_student scorer spearman write_mastery "
 REFUSED = {
     "many draws": "item_parameters(bootstrap)",
     "survey": "item_parameters(bootstrap)",

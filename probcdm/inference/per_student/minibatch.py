@@ -32,6 +32,7 @@ from probcdm.runtime import progress_bar
 MIN_STEPS = 20  # in one round, which is a whole number of passes over the students
 SLOWDOWNS = 3
 SLOWDOWN = 0.4
+RESUMED = [1, 2, 3, 4]  # the slowdowns in each round, from an earlier fit
 SETTLING_RATES = [0.4, 0.3, 0.25]
 # Up to these sizes the fitted students are scored as new ones are, so that equal answers give equal results.
 RESCORED_STUDENTS, RESCORED_CELLS = 20_000, 1_000_000
@@ -86,8 +87,8 @@ def fit_in_batches(
 ) -> Estimate:
     """Shared parameters move by Adam, and students' own by :class:`Students`.
 
-    Each time the objective levels off, both slow down; the fourth time is the stop. From an earlier fit, each pace has
-    one round.
+    Each time the objective levels off, both slow down; the fourth time is the stop. From an earlier fit, it takes a few
+    slow rounds.
     """
     priors, own = program_priors(problem)
     space, batch_size, label = Unconstrained(priors), settings.batch_size, type(settings).__name__
@@ -122,7 +123,7 @@ def fit_in_batches(
         return torch.randperm(n, device=problem.device).tensor_split(n_batches)
 
     history: list[float] = []
-    slowdowns = 0
+    slowdowns, resumed = (0, []) if earlier is None else (RESUMED[0], RESUMED[1:])
     with progress_bar(label) as bar:
         while slowdowns <= SLOWDOWNS and len(history) < max_rounds:
             history.append(
@@ -130,7 +131,7 @@ def fit_in_batches(
             )
             if not math.isfinite(history[-1]):
                 raise FloatingPointError(f"{label} met a value that is not finite. Lower its learning_rate.")
-            slowdowns += earlier is not None or _levelled(history, tolerance)
+            slowdowns = resumed[len(history) - 1] if resumed else slowdowns + _levelled(history, tolerance)
             bar.update()
         shared = space.values(z.detach())
     if n <= RESCORED_STUDENTS and n * sum(one.shape().numel() for one in own.values()) <= RESCORED_CELLS:

@@ -283,6 +283,6 @@ def score_students(
         students.take_up(near.held())
     for rows in torch.arange(problem.n_students, device=problem.device).split(at_once):
         generator.manual_seed(0)
-        for visit, rate in enumerate(SCORING_RATES if near is None else SCORING_RATES[-6:-1]):
+        for visit, rate in enumerate(SCORING_RATES if near is None else SCORING_RATES[-8:]):
             students.step(likelihood_of(problem), rows, shared, rate, visit)
     return students.result(shared)

@@ -19,7 +19,7 @@ from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values
 
 ROUNDS, STEPS = (4, 12), 6  # of the pilot: the items' prior is renewed after each round of EM steps
-RESUMED_STEPS = 3  # of its one round, from an earlier fit
+RESUMED_STEPS = 2  # of its one round, from an earlier fit
 SETTLED = 0.01  # the share of answers that a round moves to another group
 ENOUGH = 2000  # answers for each item; the pilot takes no more students than give that
 SHIFTS = 10  # distinct levels of cohorts, on each side of the whole's
