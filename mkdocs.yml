@@ -32,6 +32,7 @@ nav:
   - engines.md
   - results.md
   - population.md
+  - live.md
   - scores.md
   - evidence.md
   - extending.md

@@ -75,7 +75,7 @@ class AdaptiveTest:
     limits : mapping, optional
         For some areas, the fewest and the most items: ``{"algebra": (2, 5)}``. Either may be None.
     exposure : float, optional
-        No item is set to more than this share of the students who have started.
+        No item is set to more than this share of the students who have started, rounded up to a whole student.
     repeat : bool
         An item that the student answered before this test may be set again. Only tracing counts such an answer.
 
@@ -179,9 +179,11 @@ class AdaptiveTest:
             return None
         merit = state._merit(self._allowed, self._about, self.repeat, None)
         with self._lock:
-            if self.cap is not None:
-                merit[self._given >= max(1, int(self.cap * self._started + 1e-9))] = -np.inf
-            if (best := self._best(merit, given, sure)) is None:
+            best, room = None, np.inf if self.cap is None else round(self.cap * self._started, 6)
+            for most in (np.floor(room), np.ceil(room)):  # the first few students need the part of an item that is left
+                if best is None:
+                    best = self._best(np.where(self._given < most, merit, -np.inf), given, sure)
+            if best is None:
                 return None
             self._given[best] += 1
         return self.scorer._labels[best]

@@ -22,6 +22,10 @@ def test_a_custom_declaration_wins(script, best):
     assert main(f"models/{script}.py")(600)["bic"].idxmin() == best
 
 
+def test_an_adaptive_session():
+    assert main("models/adaptive_session.py")(600).round().tolist() == [1, 1, 0]
+
+
 def test_a_custom_interaction_predicts():
     auc = main("models/custom_interaction.py")(600)["auc"]
     assert auc["model"] > auc["2PL"]
@@ -82,10 +86,14 @@ def test_the_engines_side_by_side():
     assert modes.max() < 0.25 and modes.max() - modes.min() < 0.01
 
 
-@pytest.mark.parametrize("name", ["hierarchies", "engines", "posterior", "occasions", "practice"])
+NOTEBOOKS = ["hierarchies", "engines", "posterior", "occasions", "practice", "survey"]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_runs_and_is_stored_with_plots(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert any("image/png" in output.get("data", {}) for cell in code for output in cell.outputs)
-    next(cell for cell in code if "parameters" in cell.metadata.get("tags", [])).source += "\nSTUDENTS, DRAWS = 400, 40"
+    given = f"FOLDER = Path({str(shared('data/timss11_aut'))!r})" if name == "survey" else "STUDENTS, DRAWS = 400, 40"
+    next(cell for cell in code if "parameters" in cell.metadata.get("tags", [])).source += f"\n{given}"
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()

@@ -59,7 +59,7 @@ def test_the_table_of_students(small):
     assert table["right"].tolist() == small.responses.to_frame().sum(axis=1).tolist()
     assert table["mastered"].tolist() == (percent >= 80).sum(axis=1).tolist()
     assert table["not_yet"].tolist() == (percent <= 20).sum(axis=1).tolist()
-    expected = fit.ready().where(percent < 80, 0).idxmax(axis=1).where(table["mastered"] < 3, "")
+    expected = (percent < 80).idxmax(axis=1).where(table["mastered"] < 3, "")  # the first that is lacking in the chain
     assert table["learn_next"].tolist() == expected.tolist()
 
 

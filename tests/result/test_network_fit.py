@@ -91,7 +91,7 @@ def test_to_arviz_says_what_it_holds(monkeypatch):
     laplace = fit.to_arviz(draws=40, predictive=True)
     assert laplace.posterior.attrs["approximation"] == "Laplace"
     assert laplace.posterior["edge"].values.tolist() == ["a -> b", "a -> c", "b -> c"]
-    monkeypatch.setattr("probcdm.result.lcdm_fit.MAX_LAPLACE_WORK", 0)
+    monkeypatch.setattr("probcdm.result.lcdm_parameters.MAX_LAPLACE_WORK", 0)
     point = fit.to_arviz()
     assert point.posterior.attrs["approximation"] == "point estimate"
     assert float(point.log_likelihood["answers"].sum()) == pytest.approx(fit.log_likelihood)

@@ -246,7 +246,11 @@ class Students:
 
 
 SCORING_RATES = [0.5] * 10 + [1 / n for n in range(3, 9)]
-SCORING_PAIRS = 4
+FEW_PARAMETERS = 40  # of a student, for whom more draws cost little
+
+
+def scoring_pairs(priors: Priors) -> int:
+    return 8 if sum(prior.shape().numel() for prior in priors.values()) <= FEW_PARAMETERS else 4
 
 
 def common_noise(generator: torch.Generator) -> Callable[..., Tensor]:
@@ -277,7 +281,9 @@ def score_students(
     students = Students(
         problem.n_students,
         priors,
-        lambda zeros: Normals(zeros, SCORING_PAIRS, common_noise(generator)) if uncertain else Points(zeros, prior),
+        lambda zeros: (
+            Normals(zeros, scoring_pairs(priors), common_noise(generator)) if uncertain else Points(zeros, prior)
+        ),
     )
     if near is not None:
         students.take_up(near.held())

@@ -16,13 +16,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from probcdm.data import QMatrix
 from probcdm.inference.per_student.students import (
-    SCORING_PAIRS,
     SCORING_RATES,
     Normals,
     Points,
     Students,
     common_noise,
     mirrored,
+    scoring_pairs,
 )
 from probcdm.models.hiercdf.equations import PaperFormulas
 from probcdm.models.hiercdf.formulas import Formulas
@@ -31,7 +31,9 @@ from probcdm.result.live.protocols import Approximate, Beliefs, Taken
 from probcdm.result.live.steps import by_item
 from probcdm.runtime import cached
 
-RATES, PAIRS = [0.4, 0.3], 12  # of the steps after one more answer
+# Of the steps after one more answer. With many attributes, or many answers, one answer moves less.
+RATES, EARLY_RATES, PAIRS = [0.4, 0.3], [0.6, 0.6, 0.4, 0.3], 12
+FEW_ATTRIBUTES, FEW_ANSWERS = 40, 8
 LEVELS = 9  # of mastery, at which each item's curve is tabulated to choose items by
 
 
@@ -79,7 +81,7 @@ class GradedBelief(Approximate):
         if rows == self.rows:
             return self
         onward = tables.uncertain and len(answers) == 1
-        students, generator = tables.students(PAIRS if onward else SCORING_PAIRS)
+        students, generator = tables.students(PAIRS if onward else scoring_pairs(tables.formulas.student_priors))
         if onward:
             students.take_up(self.held)
             generator.manual_seed(len(rows))
@@ -95,7 +97,8 @@ class GradedBelief(Approximate):
             fit = -binary_cross_entropy_with_logits(logits, scores.to(logits.dtype), reduction="sum")
             return fit if penalty is None else fit - penalty.sum()
 
-        for visit, rate in enumerate(RATES if onward else SCORING_RATES):
+        early = tables.q.shape[1] <= FEW_ATTRIBUTES or len(rows) <= FEW_ANSWERS
+        for visit, rate in enumerate(SCORING_RATES if not onward else EARLY_RATES if early else RATES):
             students.step(likelihood, copy[:1], shared, rate, visit)
         return GradedBelief(tables, rows, right, students.held())
 
