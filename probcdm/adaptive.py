@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,12 +16,14 @@ from probcdm.errors import DataError
 from probcdm.evaluation.printing import Printed, one_row
 from probcdm.result import Fit, State
 from probcdm.result.live.history import answers_of
+from probcdm.result.live.limits import Limits
 from probcdm.runtime import progress_bar
 from probcdm.settings import COUNT, FLAG, PROBABILITY
 from probcdm.simulation import simulate
 
 JUDGES = 200  # simulated students for whom a form is assembled
 EACH = 3  # items that a form gives an attribute, if it is long enough
+_COUNTING = threading.Lock()
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +51,8 @@ class Trial(Printed):
     mastery: pd.DataFrame
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        row = {"accuracy": self.accuracy, "mean length": self.length.mean(), "longest": self.length.max()}
+        row = {"accuracy": self.accuracy, "mean length": self.length.mean(), "shortest": self.length.min()}
+        row |= {"longest": self.length.max()}
         row |= {"highest exposure": self.exposure.max(), "items used": (self.exposure > 0).sum()}
         return {
             f"Whole patterns of {len(self.length):,} students": one_row(row),
@@ -65,7 +69,7 @@ class AdaptiveTest:
     ----------
     fit : Fit
     length : int, optional
-        The most items for a student.
+        The most items for a student. By default all, or as many as ``exposure`` allows everyone.
     certainty : float, optional
         Stop sooner, once every attribute's mastery is at least this, or at most one less this.
     attributes, items : sequence, optional
@@ -109,15 +113,16 @@ class AdaptiveTest:
         self.fit, self.scorer, self.certainty, self.cap, self.repeat = fit, fit.scorer(), certainty, exposure, repeat
         allowed, self._about = self.scorer._pool(items, attributes)
         self._allowed = np.ones(len(self.scorer.items), dtype=bool) if allowed is None else allowed
-        self.length = int(self._allowed.sum()) if length is None else length
         self._check(length)
-        self._areas, self._fewest, self._most = self._limited(content, limits or {})
-        self._lock, self._started, self._given = threading.Lock(), 0, np.zeros(len(self._allowed), dtype=np.int64)
+        self.length = max(1, int((exposure or 1) * self._allowed.sum())) if length is None else length
+        self._limits = self._limited(content, limits or {})
+        self._started, self._given = 0, np.zeros(len(self._allowed), dtype=np.int64)
 
     def _check(self, length: int | None) -> None:
         if length is None and self.certainty is None:
             raise DataError("Say when the test stops: give length=, certainty=, or both.")
-        COUNT.require("length", self.length)
+        COUNT.require("length", 1 if length is None else length)
+        PROBABILITY.require("certainty", self.certainty or 0.5)
         FLAG.require("repeat", self.repeat)
         if self.certainty is not None and (self.fit.graded or not 0.5 < self.certainty < 1):
             raise DataError(
@@ -135,8 +140,12 @@ class AdaptiveTest:
                 f"{' at that exposure' * bool(self.cap)}, not {length:,}. Shorten the test, or add items."
             )
 
-    def _limited(self, content: Any, limits: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(areas, J) the items of each area that has limits, and its fewest and most."""
+    def _limited(self, content: Any, limits: Mapping[Any, Any]) -> Limits:
+        if not isinstance(limits, Mapping) or any(
+            np.shape(pair) != (2,) or not all(n is None or isinstance(n, int | np.integer) for n in pair)
+            for pair in limits.values()
+        ):
+            raise DataError("limits gives each area the fewest and the most items, such as {'algebra': (2, None)}.")
         q, names = self.fit.model.qmatrix.by_item, pd.Index(list(limits))
         if content is not None and not limits:
             raise DataError("content= does nothing without limits=.")
@@ -144,23 +153,22 @@ class AdaptiveTest:
             known, members = q.attributes, q.matrix.T
         else:
             content = pd.Series(content)
+            if not content.map(np.isscalar).all():
+                raise DataError("content gives each item one area, such as {'Q1': 'algebra'}.")
             (codes, known), members = (
                 pd.factorize(as_labels(content)),
                 np.zeros((content.nunique(dropna=False), q.shape[0]), bool),
             )
             members[codes, self.scorer._among(content.index, q.items, "item")] = True
         areas = members[self.scorer._among(names, known, "area") if limits else []]
-        if any(np.shape(pair) != (2,) for pair in limits.values()):
-            raise DataError(
-                "limits gives each area a pair: the fewest and the most items, such as (2, 5) or (2, None)."
-            )
         pairs = [(low or 0, self.length if high is None else high) for low, high in limits.values()]
         fewest, most = np.array(pairs).reshape(-1, 2).T
         short = fewest > np.minimum(most, (self.cap or 1) * (areas & self._allowed).sum(axis=1))
-        if short.any() or fewest.sum() > self.length * areas.sum(axis=0).max(initial=1):
+        found = Limits(areas, fewest, most, self.length)
+        if short.any() or not found.can_be_met([], self._allowed):
             unmet = names[short] if short.any() else names
             raise DataError(f"The test is too short, or has too few items, for the limits of {listed(unmet)}.")
-        return areas, fewest, most
+        return found
 
     def start(self, history: Any = None, *, group: Any = None) -> State:
         """A student's state as this test begins. Any ``history`` informs it, but does not count toward its length.
@@ -168,37 +176,29 @@ class AdaptiveTest:
         To go on with a stored state, use ``test.scorer.start(text)``.
         """
         state = self.scorer.start(history, group=group)._begin()
-        with self._lock:
+        with _COUNTING:
             self._started += 1
         return state
 
     def next_item(self, state: State) -> Any:
         """The item to set, or None when the test is over, or no item within the limits is left."""
         given, sure = state._in_test, self._is_sure(state)
-        if len(given) >= self.length or (sure and (self._areas[:, given].sum(axis=1) >= self._fewest).all()):
+        if len(given) >= self.length or (sure and self._limits.are_met(given)):
             return None
         merit = state._merit(self._allowed, self._about, self.repeat, None)
-        with self._lock:
-            best, room = None, np.inf if self.cap is None else round(self.cap * self._started, 6)
-            for most in (np.floor(room), np.ceil(room)):  # the first few students need the part of an item that is left
-                if best is None:
-                    best = self._best(np.where(self._given < most, merit, -np.inf), given, sure)
-            if best is None:
+        with _COUNTING:
+            if (best := self._limits.best(merit, self._tiers(), given, sure)) is None:
                 return None
             self._given[best] += 1
         return self.scorer._labels[best]
 
-    def _best(self, merit: np.ndarray, given: list[int], sure: bool) -> int | None:
-        """Within the areas' limits. What they are still owed comes first once nothing else has room or is needed."""
-        merit[given] = -np.inf
-        if len(self._areas):
-            counts = self._areas[:, given].sum(axis=1)
-            owed = (self._fewest - counts).clip(0)
-            merit[self._areas[counts >= self._most].any(axis=0)] = -np.inf
-            if (behind := owed.sum() - (self.length - len(given))) >= 0 or sure:
-                served = np.where(merit > -np.inf, self._areas[owed > 0].sum(axis=0), 0)
-                merit[served < min(served.max(), 1 + max(behind, 0))] = -np.inf
-        return best if merit[best := int(merit.argmax())] > -np.inf else None
+    def _tiers(self) -> list[np.ndarray]:
+        """The items under the cap; those at it but for a part of a student; and, lest a test be cut short, all."""
+        if self.cap is None:
+            return [self._allowed]
+        students = max(self._started, (self._given.sum() + 1) / self.length)  # some may have started elsewhere
+        room = round(self.cap * students, 6)
+        return [self._given < most for most in (np.floor(room), np.ceil(room), np.ceil(room) + 1, np.inf)]
 
     def _is_sure(self, state: State) -> bool:
         if self.certainty is None:
@@ -212,8 +212,8 @@ class AdaptiveTest:
         return pd.Series(self._given / max(self._started, 1), self.scorer.items.rename("item"), name="exposure")
 
     def _afresh(self) -> AdaptiveTest:
-        test = object.__new__(AdaptiveTest)
-        vars(test).update(vars(self), _lock=threading.Lock(), _started=0, _given=np.zeros_like(self._given))
+        test = copy.copy(self)
+        test._started, test._given = 0, np.zeros_like(self._given)
         return test
 
     def simulate(self, students: Any = 500, truth: pd.DataFrame | None = None, *, seed: int | None = 0) -> Trial:
@@ -298,14 +298,15 @@ def assemble(fit: Fit, length: int, *, seed: int | None = 0, **limits: Any) -> p
     test = AdaptiveTest(fit, length, **limits)
     if not limits.get("limits"):
         about = np.arange(len(test.scorer.attributes)) if test._about is None else test._about
-        test._areas, test._most = fit.model.qmatrix.by_item.matrix.T[about], np.full(len(about), length)
-        test._fewest = (test._areas & test._allowed).sum(axis=1).clip(max=min(EACH, max(1, length // len(about))))
+        areas = fit.model.qmatrix.by_item.matrix.T[about]
+        fewest = (areas & test._allowed).sum(axis=1).clip(max=min(EACH, max(1, length // len(about))))
+        test._limits = Limits(areas, fewest, np.full(len(about), length), length)
     scores = _sample(fit, JUDGES, None, seed)[0]
     states, chosen = [test.scorer.start() for _ in scores], list[int]()
     with progress_bar("Assembling", length) as bar:
         while len(chosen) < length:
             merit = np.sum([state._merit(test._allowed, test._about, False, False) for state in states], axis=0)
-            if (best := test._best(merit, chosen, False)) is None:
+            if (best := test._limits.best(merit, [test._allowed], chosen, False)) is None:
                 raise DataError(f"The limits leave no item to follow the first {len(chosen)}. Loosen them.")
             chosen.append(best)
             item = test.scorer._labels[best]

@@ -1,5 +1,8 @@
 """Adaptive tests, fixed forms, and what is recommended."""
 
+import pickle
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,3 +91,25 @@ def test_a_prerequisite_comes_first():
     fit = pc.simulate(pc.LCDM(Q, hierarchy=[("a", "b"), ("b", "c")]), 50, guess=0.1, slip=0.1).truth
     state = fit.scorer().start({"i0": 1, "i3": 1, "i2": 0, "i5": 0, "i1": 0})
     assert state.recommend()[["attribute", "reason"]].to_numpy().tolist() == [["b", "a prerequisite of c"]]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_overlapping_limits_are_met_exactly_when_some_form_meets_them(seed):
+    random = np.random.default_rng(seed)
+    q = pd.DataFrame(np.vstack([np.eye(4), random.random((6, 4)) < 0.4]).astype(int), columns=list("abcd"))
+    q = q[q.any(axis=1)].rename(str)
+    fit, limits = pc.simulate(pc.LCDM(q)).truth, dict.fromkeys(q, (2, 3))
+    if not any(q.loc[list(form)].sum().between(2, 3).all() for n in (3, 4) for form in combinations(q.index, n)):
+        with pytest.raises(pc.DataError, match="too short"):
+            pc.AdaptiveTest(fit, 4, limits=limits)
+    else:
+        assert q.loc[sit(pc.AdaptiveTest(fit, 4, limits=limits))].sum().between(2, 3).all()
+
+
+def test_nobody_is_cut_short_by_the_cap_a_skip_or_another_worker(fit):
+    trial = pc.AdaptiveTest(fit, certainty=0.99, exposure=0.2).simulate(100)
+    assert trial.length.min() > 0
+    assert trial.exposure.max() <= 0.21
+    here, there = (pc.AdaptiveTest(fit, 4, exposure=0.5) for _ in range(2))
+    assert pickle.loads(pickle.dumps(there)).next_item(there.scorer.start(here.start().to_json())) is not None
+    assert len(set(sit(here, None))) == 4

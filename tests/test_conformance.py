@@ -149,7 +149,7 @@ OF_ESTIMATES = OF_COEFFICIENTS + "dif plot_convergence to_arviz "
 OF_ANSWERS = OF_PATTERNS + "compare(test) diagnosis_scores log_likelihoods plot_calibration prediction_scores() "
 OF_ANSWERS += "predictive_check replicate require_answers "
 OF_POPULATION = "correlations group_differences plot_prevalence prevalence "
-OF_READINESS = "ready recommend report student_table "
+OF_READINESS = "class_reports ready recommend report student_table "
 OF_MASTERY = (
     "diagnosis_scores doa held_back level_probabilities mastery passing_ratio plot_classes plot_hierarchy plot_mastery "
 )
@@ -164,7 +164,10 @@ REFUSED = {
     "pgmpy tables": OF_COEFFICIENTS + "dif",
     "no parameters": OF_ESTIMATES,
     "one student": OF_ESTIMATES + OF_PAIRS + "group_differences",
-    "no answers": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "category_probabilities() held_out() predict() report()",
+    "no answers": OF_ESTIMATES
+    + OF_ANSWERS
+    + OF_POPULATION
+    + "category_probabilities() held_out() predict() report() class_reports()",
     "no data": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "plausible_values",
     "transition": OF_PATTERNS + "diagnosis_scores",
     "transition by likelihood": OF_PATTERNS + "diagnosis_scores group_differences",

@@ -22,7 +22,8 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_warm_fit_starts_where_the_earlier_ended_and_ends_where_a_cold_one_does(name, tmp_path):
+def test_a_warm_fit_starts_where_the_earlier_ended_and_ends_where_a_cold_one_does(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("probcdm.models.temporal.tracing.problem.OUTGROWN", 2)  # or so many more answers go cold
     declare, engine = MODELS[name]
     earlier = pc.fit(declare(EARLIER), ANSWERS.loc[:10:-1, EARLIER.index], engine)
     earlier.save(tmp_path / "model.nc", students=name != "network")
@@ -69,3 +70,12 @@ def test_anchors_keep_their_values_on_other_students(declare, engine, tmp_path):
     held, free = (pd.merge(anchors, own.item_parameters(), on=["item", "term"]) for own in fits)
     np.testing.assert_allclose(held["estimate_y"], held["estimate_x"], rtol=0.003)
     assert abs(free["estimate_y"] - free["estimate_x"]).max() > 0.03
+
+
+def test_tracings_prior_does_not_drift_from_refit_to_refit():
+    q = pd.DataFrame(np.tile(np.eye(3, dtype=int), (5, 1)))
+    log = pc.simulate(pc.Tracing(q), 200).responses
+    cold = pc.fit(pc.Tracing(q), log)
+    grown = pc.fit(cold.model, log, start=pc.fit(cold.model, log.take(np.arange(130))))
+    for warm in (grown, pc.fit(cold.model, log, start=pc.fit(cold.model, log, start=cold))):
+        assert (warm.mastery() - cold.mastery()).abs().max(axis=None) < 0.03

@@ -34,6 +34,7 @@ def _untouched(folder: Path) -> frozenset[str]:
 
 def run(args: Namespace) -> tuple[dict[str, Any], str]:
     folder = Folder(args, INPUTS + FILES, _untouched(args.out))
+    folder.add(["report-7A.html", "report-7B.html"] * args.per_class, [])
     args.title = args.title or "Fractions test, a simulated class"
     with folder.drafts() as drafts:
         for name, table in example().items():
@@ -43,4 +44,4 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         summary = results.write(args, fit, None, drafts)
         summary["sha256"] = {name: _digest(path) for name, path in drafts.items() if path.exists()}
         results.write_summary(summary, drafts)
-    return summary, f"{fit.summary()}\n\n{results.closing(summary)}"
+    return summary, f"{fit.summary()}\n\n{results.closing(summary, args.out)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,11 +19,17 @@ class Folder:
 
     def __init__(self, args: Namespace, names: list[str], replaceable: frozenset[str] = frozenset()) -> None:
         self.path: Path = args.out
-        self.names = [name for name in names if not (name == "report.html" and args.no_report)]
-        self._stale = [self.path / "report.html"] if args.no_report else []  # it describes the earlier results
+        self.names, self._stale = list(names), list[Path]()
+        if args.no_report:
+            self.leave_out("report.html")
         self._inputs = [value for name, value in vars(args).items() if isinstance(value, Path) and name != "out"]
         self._guarded = [] if args.overwrite else [name for name in names if name not in replaceable]
         self._check()
+
+    def leave_out(self, name: str) -> None:
+        """An earlier file of that name goes, since it is of the earlier results."""
+        self.names.remove(name)
+        self._stale.append(self.path / name)
 
     def add(self, names: list[str], possible: list[str]) -> None:
         """Further files, before the summary. The other ``possible`` ones go, if they are among the earlier results."""
@@ -30,6 +37,7 @@ class Folder:
         self._guarded += names if self._guarded else []
         with suppress(OSError, ValueError, KeyError, TypeError):
             earlier = json.loads((self.path / "summary.json").read_bytes())["files"]
+            possible = possible + [name for name in earlier if re.fullmatch(r"report-[\w-]+\.html", name)]
             stale = (self.path / name for name in possible if name in earlier and name not in names)
             self._stale += [path for path in stale if path.exists() and not any(map(path.samefile, self._inputs))]
         self._check()

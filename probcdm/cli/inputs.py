@@ -26,7 +26,8 @@ def reading_options(args: Namespace) -> dict[str, Any]:
     roles: tuple[str, ...] = ("student", "item", "score", "order", "occasion", "weights", "groups", "counts")
     roles += ("covariates", "clusters", "replicates")
     options = _given(args, *roles, "missing", "blank", "key", "max_score", "summary_rows", "repeats", *FILE_OPTIONS)
-    return options | ({"extra": [*options.get("extra", []), args.by]} if getattr(args, "by", None) else {})
+    named = [*_given(args, "by", "classes").values(), *(getattr(args, "show", None) or [])]
+    return options | ({"extra": [*options.get("extra", []), *named]} if named else {})
 
 
 def responses(args: Namespace, q: QMatrix | None) -> Responses:

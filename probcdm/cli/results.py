@@ -16,6 +16,8 @@ from probcdm.data import Responses
 from probcdm.models import LCDM, Model, Transition
 from probcdm.reporting.csv_files import write_csv, write_mastery
 from probcdm.reporting.diagnosis import Diagnosis
+from probcdm.reporting.page import Report, class_files
+from probcdm.reporting.people import People, nameless
 
 OF_OCCASIONS, OF_LOGS = ["occasions.csv", "growth.csv", "transitions.csv", "groups.csv"], ["practice.csv", "rates.csv"]
 FURTHER_SCORED = [OF_OCCASIONS[0], OF_LOGS[0], "levels.csv"]
@@ -31,6 +33,23 @@ def further(model: Model, fitted: Responses | None) -> list[str]:
         return levels + ["options.csv"] * (keyed and isinstance(model, LCDM) and model.listable)
     names = OF_OCCASIONS if isinstance(model, Transition) else OF_LOGS
     return levels + names[: 1 if fitted is None else 3 if fitted.groups is None or fitted.groups.nunique() < 2 else 4]
+
+
+def _people(args: Namespace, data: Responses) -> People:
+    return People(data, args.show or (), args.classes)
+
+
+def per_class(args: Namespace, data: Responses) -> list[str]:
+    """The files of --per-class. It also checks the columns for the report, before any long work."""
+    people = _people(args, data)
+    return list(class_files(people).values()) if args.per_class else []
+
+
+def shareable(args: Namespace, texts: list[str], *samples: Responses) -> list[str]:
+    """Without any student, and with each file by its name alone."""
+    for path in (own for own in vars(args).values() if isinstance(own, Path) and own.name):
+        texts = [text.replace(str(path), path.name) for text in texts]
+    return nameless(texts, *samples)
 
 
 def _write_practice(fit: Any, data: Responses, drafts: dict[str, Path]) -> None:
@@ -51,11 +70,13 @@ def _write_occasions(fit: Any, data: Responses, drafts: dict[str, Path]) -> None
 def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Path]) -> dict[str, Any]:
     """Write those of the results that have a draft, except the summary, which is returned."""
     diagnosis = Diagnosis(fit, new, args.cutoff)
+    report = Report(diagnosis, _people(args, diagnosis.data), args.title, args.date)
     write_mastery(diagnosis.mastery, drafts["mastery.csv"], diagnosis.data.carried)
     write_csv(diagnosis.students(), drafts["students.csv"])
     if "fit.nc" in drafts:
         write_csv(fit.item_parameters(), drafts["items.csv"])
         fit.save(drafts["fit.nc"])
+    if "model.nc" in drafts:
         fit.save(drafts["model.nc"], students=False)
     if "occasions.csv" in drafts:
         _write_occasions(fit, diagnosis.data, drafts)
@@ -66,10 +87,10 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         write_csv(pc.evaluation.distractors(fit), drafts["options.csv"])
     if "practice.csv" in drafts:
         _write_practice(fit, diagnosis.data, drafts)
-    if "report.html" in drafts:
-        from probcdm.reporting.page import render
-
-        drafts["report.html"].write_text(render(diagnosis, args.title), encoding="utf-8")
+    pages = {None: "report.html"} | (class_files(report.people) if args.per_class else {})
+    for only, name in pages.items():
+        if name in drafts:
+            drafts[name].write_text(report.render(only), encoding="utf-8")
     facts = {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in fit.facts().items()}
     return {
         "command": args.command,
@@ -82,9 +103,12 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
         "fitted_students": facts["students"],
         "seed": fit.seed,
         "mean_mastery": {str(name): round(mean, 4) for name, mean in diagnosis.means.items()},
-        "notes": diagnosis.notes(),
-        "warnings": list(args.warnings),
-        "out": str(args.out),
+        "trust": report.review.trust,
+        "doubts": [
+            f"{own.question} {own.answer}" for own in report.review.checks if own.level in ("problem", "caution")
+        ],
+        "notes": shareable(args, diagnosis.notes(), diagnosis.data, fit.data),
+        "warnings": shareable(args, args.warnings, diagnosis.data, fit.data),
         "files": list(drafts),
     }
 
@@ -93,7 +117,9 @@ def write_summary(summary: dict[str, Any], drafts: dict[str, Path]) -> None:
     drafts["summary.json"].write_text(json.dumps(summary, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def closing(summary: dict[str, Any]) -> str:
-    """Where the results are."""
+def closing(summary: dict[str, Any], out: Path) -> str:
+    """The verdict, and where the results are."""
+    verdict = {"yes": "Yes.", "care": "With some care.", "no": "No."}[summary["trust"]]
     first = "report.html" if "report.html" in summary["files"] else "mastery.csv"
-    return f"Wrote {', '.join(summary['files'])} to {summary['out']}.\nStart with {Path(summary['out'], first)}"
+    lines = [f"Can it be trusted? {verdict}", *(f"  {doubt}" for doubt in summary["doubts"]), ""]
+    return "\n".join([*lines, f"Wrote {', '.join(summary['files'])} to {out}.", f"Start with {out / first}"])

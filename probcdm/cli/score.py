@@ -20,7 +20,7 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
     fit = pc.load(saved if args.fit.is_dir() else args.fit, args.device)
     answers = read_like(fit.data, fit.model.qmatrix, args.responses, **inputs.reading_options(args))
     data = fit.responses(answers)
-    folder.add(results.further(fit.model, None), results.FURTHER_SCORED)
+    folder.add(results.further(fit.model, None) + results.per_class(args, data), results.FURTHER_SCORED)
     order, told = shown.profile_order(fit)
     with folder.drafts() as drafts:
         summary = results.write(args, fit, data, drafts) | order | {"read": shown.readings(responses=answers)}
@@ -30,4 +30,4 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         f"Scored {counted(len(data), 'student')} with {fit.model!r}.",
         *(f"Note: {note}" for note in summary["notes"]),
     ]
-    return summary, "\n".join([*lines, "", *told, results.closing(summary)])
+    return summary, "\n".join([*lines, "", *told, results.closing(summary, args.out)])

@@ -43,7 +43,10 @@ def hierarchy(graph: Hierarchy, brief: bool = False) -> list[str]:
 def readings(**inputs: Any) -> dict[str, Any]:
     """The same for summary.json."""
     found = {name: own.reading for name, own in inputs.items() if own is not None and own.reading}
-    return {name: {"form": own.form, "roles": own.roles, "not_data": own.skipped} for name, own in found.items()}
+    return {
+        name: {"form": own.form, "roles": own.roles, "not_data": [rows.partition(" (")[0] for rows in own.skipped]}
+        for name, own in found.items()
+    }
 
 
 def profile_order(fit: Any) -> tuple[dict[str, Any], list[str]]:

@@ -122,6 +122,16 @@ class Attempts:
         arrays = {name: own[entries] for name, own in arrays.items() if own is not None}
         return replace(self, **arrays, timing=self.timing.take(entries))
 
+    def followed_by(self, other: Attempts) -> Attempts:
+        """With more entries of the same source."""
+        names = ("student", "item", "right", "position", "occasion", "mark")
+        arrays = {
+            name: np.append(own, getattr(other, name)) for name in names if (own := getattr(self, name)) is not None
+        }
+        seconds = None if self.seconds is None or other.seconds is None else np.append(self.seconds, other.seconds)
+        order = self.timing.read()._replace(rank=np.append(self.rank, other.rank), seconds=seconds)
+        return replace(self, **arrays, timing=Timing(order))
+
     @cached_property
     def _by_student(self) -> sparse.csr_array:
         """Students by entries. Its last row is empty, and stands for any later student."""

@@ -1,11 +1,9 @@
-"""A prerequisite graph as SVG, for notebooks and the report."""
+"""A prerequisite graph as SVG, for notebooks."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
 from html import escape
-from typing import Any
 
 import networkx as nx
 
@@ -15,15 +13,15 @@ MAX_BOXES, MAX_COLUMNS = 60, 9  # a larger graph is drawn as dots, named on hove
 LINE = "#8a94a0"
 
 
-def svg(graph: nx.DiGraph, fills: Mapping[Any, str] | None = None, captions: Mapping[Any, str] | None = None) -> str:
-    """The graph from left to right. ``fills`` are colours light enough for dark text."""
-    places, fills, captions = layered(graph), fills or {}, captions or {}
+def svg(graph: nx.DiGraph) -> str:
+    """The graph from left to right."""
+    places = layered(graph)
     columns, rows = (max((place[axis] for place in places.values()), default=0) + 1 for axis in (0, 1))
     boxed = len(places) <= MAX_BOXES and columns <= MAX_COLUMNS
     lines = {node: _wrapped(str(node)) if boxed else [] for node in places}
     if boxed:
-        wide = 24 + 7.8 * max([11 if captions else 3, *(len(line) for own in lines.values() for line in own)])
-        tall = 18 + 16 * (max(map(len, lines.values()), default=1) + bool(captions))
+        wide = 24 + 7.8 * max([3, *(len(line) for own in lines.values() for line in own)])
+        tall = 18 + 16 * max(map(len, lines.values()), default=1)
         across, down = wide + 48, tall + 18.0
     else:
         across, down = min(60, max(12, 960 / columns)), min(28, max(10, 420 / rows))
@@ -41,17 +39,14 @@ def svg(graph: nx.DiGraph, fills: Mapping[Any, str] | None = None, captions: Map
         if boxed:
             shapes.append(f'<path d="M{x1 - 1:.0f} {y1 - 4:.0f}l8 4l-8 4z" fill="{LINE}"/>')
     for node, (x, y) in centre.items():
-        caption = [captions[node]] if node in captions else []
         shapes.append(
-            f'<g><title>{escape(": ".join([str(node), *caption]))}</title><rect x="{x - wide / 2:.0f}" '
+            f'<g><title>{escape(str(node))}</title><rect x="{x - wide / 2:.0f}" '
             f'y="{y - tall / 2:.0f}" width="{wide:.0f}" height="{tall}" rx="8" stroke="{LINE}" '
-            f'stroke-width="{1 if boxed else 0.5}" fill="{escape(fills.get(node, "#eef2f6"))}"/>'
+            f'stroke-width="{1 if boxed else 0.5}" fill="#eef2f6"/>'
         )
-        shown = lines[node] + caption if boxed else []
-        for number, line in enumerate(shown):
-            weight = 600 if number < len(lines[node]) else 400
-            baseline = y + 16 * (number - (len(shown) - 1) / 2) + 4.5
-            shapes.append(f'<text x="{x:.0f}" y="{baseline:.0f}" font-weight="{weight}">{escape(line)}</text>')
+        for number, line in enumerate(lines[node]):
+            baseline = y + 16 * (number - (len(lines[node]) - 1) / 2) + 4.5
+            shapes.append(f'<text x="{x:.0f}" y="{baseline:.0f}" font-weight="600">{escape(line)}</text>')
         shapes.append("</g>")
     width, height = (columns - 1) * across + wide + 4, (rows - 1) * down + tall + 20
     return (

@@ -5,6 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
+
+FEWEST = 3  # students in a group of a model that is shared
+
+
+def telling(groups: pd.Series | None) -> pd.Index:
+    """The groups so small that their parameters are a student's."""
+    sizes = pd.Series() if groups is None else groups.value_counts()
+    return sizes.index[sizes.between(1, FEWEST - 1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +23,8 @@ class Origin:
     Attributes
     ----------
     students, answers : int
+    consistency : float
+        How far students' answers went together, in standard errors.
     measured, mastered : numpy.ndarray
         (K,) whether any answer bears on each attribute, and its mean mastery.
     together : numpy.ndarray
@@ -28,6 +39,7 @@ class Origin:
 
     students: int
     answers: int
+    consistency: float
     measured: np.ndarray
     mastered: np.ndarray
     together: np.ndarray

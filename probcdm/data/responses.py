@@ -257,7 +257,7 @@ class Responses:
             none.carried,
             groups=none.groups,
             attempts=log,
-            coding=self.coding,
+            coding=self.coding and replace(self.coding, options=self.coding.options[:0]),  # students typed those
             origin=origin,
         )
 

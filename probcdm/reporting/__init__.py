@@ -8,9 +8,10 @@ from probcdm.reporting.fit_plots import plot_calibration, plot_convergence
 from probcdm.reporting.graph_plots import plot_hierarchy, plot_student
 from probcdm.reporting.growth_plots import plot_growth
 from probcdm.reporting.learning_plots import plot_learning, plot_trajectory
-from probcdm.reporting.page import report
+from probcdm.reporting.page import class_reports, report
 
 __all__ = [
+    "class_reports",
     "plot_calibration",
     "plot_classes",
     "plot_convergence",

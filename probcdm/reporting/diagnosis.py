@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +14,8 @@ from probcdm.data.labels import listed
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError
 from probcdm.result.base import weighted_mean
+from probcdm.result.tracing_fit import TracingFit
+from probcdm.result.transition_fit import TransitionFit
 
 STEPS = 3  # suggested to each student, at most
 CELLS = 2**20  # worked on at once
@@ -72,14 +73,39 @@ class Diagnosis:
 
     @cached_property
     def next_steps(self) -> np.ndarray:
-        """(students, STEPS): the attributes that ``fit.recommend`` gives, judged on whole percentages; then -1."""
-        ready, steps = self._ready(), np.full((len(self.data), STEPS), -1, dtype=np.int32)
+        """(2, students, STEPS) as ``Curriculum.next_steps``, judged on whole percentages."""
+        ready, steps = self._ready(), np.full((2, len(self.data), STEPS), -1, dtype=np.int32)
         curriculum, usual = self.fit._curriculum, self.fit._usual_mastery
         for run in self._runs():
             mastery, met = self.percent[run] / 100, self.evidence[0][run] > 0
-            found = curriculum.next_steps(mastery, ready[run], met, usual, self.high / 100, STEPS)[0]
-            steps[run, : found.shape[1]] = found
+            found = np.stack(curriculum.next_steps(mastery, ready[run], met, usual, self.high / 100, STEPS))
+            steps[:, run, : found.shape[2]] = found
         return steps
+
+    @cached_property
+    def marks(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """With partial credit, each student's marks and how many they were out of."""
+        if not (isinstance(q := self.fit.model.qmatrix, Steps) and q.marked):
+            return None
+        student, item, score = self.fit.model.triples(self.data)
+        won, most = (np.bincount(student, own, len(self.data)).round(6) for own in (score, q.full_marks[item]))
+        return won, most
+
+    @cached_property
+    def earlier(self) -> dict[str, np.ndarray]:
+        """Under a model of change: whole percentages (students, attributes) at each occasion, or earlier in a log."""
+        fit, data = self.fit, self.data
+        if isinstance(fit, TransitionFit):
+            tables = {str(label): fit.mastery(data, occasion=label).to_numpy() for label in fit.occasions}
+        elif isinstance(fit, TracingFit) and self.mastery.size <= CELLS:
+            tables = {
+                "At the start": fit._part_way(data, 0),
+                "Halfway": fit._part_way(data, 0.5),
+                "Now": self.mastery.to_numpy(),
+            }
+        else:
+            return {}
+        return {name: np.rint(100 * own).astype(np.uint8) for name, own in tables.items()}
 
     def _ready(self) -> np.ndarray:
         """Only the order matters, so a large table is worked out at each student's mean rather than over draws."""
@@ -93,17 +119,13 @@ class Diagnosis:
         """See :func:`student_table`."""
         asked, names = self.evidence[0] > 0, np.array([*map(str, self.q.attributes), ""], dtype=object)
         mastered, not_yet = ((self.percent >= self.high) & asked).sum(1), ((self.percent <= self.low) & asked).sum(1)
-        table, q = {"answers": self.answers, "right": self.right}, self.fit.model.qmatrix
-        if isinstance(q, Steps) and q.marked:
-            student, item, score = self.fit.model.triples(self.data)
-            sums = {"marks": score, "out_of": q.full_marks[item]}
-            table |= {name: np.bincount(student, own, len(self.data)).round(6) for name, own in sums.items()}
+        table: dict[str, Any] = {"answers": self.answers, "right": self.right}
+        table |= dict(zip(["marks", "out_of"], self.marks or (), strict=False))
         table |= {"mastered": mastered}
         table |= {"unsure": asked.sum(1) - mastered - not_yet, "not_yet": not_yet, "not_assessed": (~asked).sum(1)}
         if self.fit.classifies:
-            with suppress(DataError):  # too many patterns to list
-                table["profile"] = np.where(self.answers == 0, "", self.fit.profiles(self.data))
-        table["learn_next"] = names[self.next_steps[:, 0]]
+            table["profile"] = np.where(self.answers == 0, "", self.fit.model.names(self.mastery.to_numpy() > 0.5))
+        table["learn_next"] = names[self.next_steps[0, :, 0]]
         table["note"] = np.where(self.answers == 0, "no answers", "")
         carried = [self.data.carried.set_axis(self.mastery.index)] if len(self.data.carried.columns) else []
         return pd.concat([pd.DataFrame(table, self.mastery.index), *carried], axis=1)
@@ -137,7 +159,8 @@ def student_table(fit: Any, new: Any = None, *, cutoff: float = 0.7) -> pd.DataF
     -------
     pandas.DataFrame
         The number of ``answers`` and of those ``right``, with full marks; any ``marks`` and ``out_of``; how many
-        attributes are ``mastered``, ``unsure``, ``not_yet`` and ``not_assessed``; an LCDM's ``profile``;
+        attributes are ``mastered``, ``unsure``, ``not_yet`` and ``not_assessed``; an LCDM's ``profile``, with
+        a 1 where mastery is over a half;
         ``learn_next``; a ``note`` that marks a student with no answers; then any carried columns.
     """
     return Diagnosis(fit, new, cutoff).students()

@@ -9,32 +9,8 @@ import pandas as pd
 
 from probcdm import evaluation
 from probcdm.errors import DataError
-from probcdm.reporting.choosing import spread_over
+from probcdm.reporting.holdout import holdout
 from probcdm.reporting.style import BLUE, GREY, LINES, axes, label
-from probcdm.result import TracingFit
-
-HIDDEN = 0.2
-ANSWERS = 20_000  # of the students who are rescored
-CELLS = 150_000  # those students times attributes
-
-
-def hidden_answers(fit: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A fifth of some students' answers, and their chances given the rest; or a log's answers and forecasts."""
-    fit.require_answers("a check of calibration")
-    data = fit.data
-    most = min(ANSWERS * len(data) // fit.model.n_answers(data), CELLS // fit.model.qmatrix.shape[1])
-    some = data.take(spread_over(len(data), max(most, 20)))
-    if isinstance(fit, TracingFit):
-        return _judged(fit, some)
-    shown, hidden = evaluation.split_answers(some, HIDDEN)
-    if not hidden.n_answers or not shown.n_answers:
-        raise DataError("There are too few answers to hide some of them. Pass held-out answers as test=.")
-    return _judged(fit, hidden, shown)
-
-
-def _judged(fit: Any, test: Any, new: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    pairs = fit.held_out(test, new)
-    return pairs["score"].to_numpy(), pairs["probability"].to_numpy()
 
 
 def draw_calibration(ax: Any, table: pd.DataFrame) -> Any:
@@ -56,9 +32,8 @@ def plot_calibration(fit: Any, test: Any = None, *, bins: int = 10, ax: Any = No
     ----------
     fit : Fit
     test : Responses, or anything that ``read_responses`` takes, optional
-        Held-out answers of the fitted students. Without them, a fifth of a sample's answers is hidden and
-        predicted from the rest. The items were fitted to those answers too, so that check is lenient. Tracing takes
-        whole logs, and forecasts each answer from the ones before it.
+        Held-out answers of the fitted students. Without them, the model is fitted afresh without a fifth of a
+        sample's answers, or a log's last fifth. Tracing takes whole logs, and forecasts each answer from those before.
     bins : int
     ax : matplotlib.axes.Axes, optional
 
@@ -66,8 +41,13 @@ def plot_calibration(fit: Any, test: Any = None, *, bins: int = 10, ax: Any = No
     -------
     matplotlib.axes.Axes
     """
-    outcomes, chances = hidden_answers(fit) if test is None else _judged(fit, test)
-    return draw_calibration(axes(ax, 4.6, 4.4), evaluation.calibration(outcomes, chances, bins))
+    if test is not None:
+        pairs = fit.held_out(test)
+        return draw_calibration(axes(ax, 4.6, 4.4), evaluation.calibration(pairs["score"], pairs["probability"], bins))
+    fit.require_answers("a check of calibration")
+    if (found := holdout(fit)) is None:
+        raise DataError("There are too few answers to hide some of them. Pass held-out answers as test=.")
+    return draw_calibration(axes(ax, 4.6, 4.4), found.calibration(bins))
 
 
 def _least_mixed(fit: Any) -> tuple[str, np.ndarray]:

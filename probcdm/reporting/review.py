@@ -1,4 +1,4 @@
-"""Which items deserve a second look, and whether the fit can be trusted, in plain words."""
+"""Whether a fit can be trusted, in plain words."""
 
 from __future__ import annotations
 
@@ -6,22 +6,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from probcdm import evaluation
-from probcdm.data.labels import listed
-from probcdm.errors import DataError
-from probcdm.reporting.choosing import spread_over
-from probcdm.reporting.fit_plots import hidden_answers
-from probcdm.result.tracing_fit import TracingFit
+from probcdm.data import Responses
+from probcdm.data.labels import counted, listed
+from probcdm.reporting.holdout import Holdout, holdout
+from probcdm.reporting.item_review import ENOUGH, ItemReview, statistic
+from probcdm.result.consistency import consistency
 from probcdm.result.transition_fit import CONFOUNDED, UNMEASURED, TransitionFit
 
-ENOUGH = 200  # students, for tests of misfit
-MAX_WORK = 4e7  # students times patterns times items of those tests; beyond it they use a sample
 MAX_M2_ITEMS = 60
-MAX_ANSWERS = 2_000_000  # of the sample that gives each item's agreement with the rest
-WEAK = 0.2  # a gap between masters and others below this says little
+MAX_TEST_ITEMS = 100  # in a larger bank, some item always says little
+CONSISTENT = 3.5  # standard errors, which noise passes about once in a thousand
+NEARLY_ALL = 0.8  # of the marks: a class that gets so many may be alike because all are masters
+CLOSE, FAR = 0.05, 0.15  # gaps between predicted and observed
 
 
 @dataclass(frozen=True)
@@ -33,119 +31,67 @@ class Check:
     answer: str
 
 
-def rest_correlation(answers: tuple[np.ndarray, ...], n_items: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each item, the correlation of its score with how the student did on the others; and how many students.
-
-    Each score is first centred on its item's mean, so that choosing easy items is not taken for ability.
-    """
-    student, item, score = answers
-    others = np.bincount(student)[student] - 1
-    gap = score - (np.bincount(item, score, n_items) / np.bincount(item, minlength=n_items).clip(1))[item]
-    rest = (np.bincount(student, gap)[student] - gap) / others.clip(1)
-    item, x, y = item[others > 0], gap[others > 0], rest[others > 0]
-    n = np.bincount(item, minlength=n_items)
-    mx, my, xy, xx, yy = (np.bincount(item, v, n_items) / n.clip(1) for v in (x, y, x * y, x * x, y * y))
-    return (xy - mx * my) / np.sqrt(((xx - mx**2) * (yy - my**2)).clip(1e-12)), n
-
-
 class Review:
-    """Of the fitted answers, whoever the report is about."""
+    """Of the fitted answers, whoever the report is about. A fit that holds none is judged on the new ones."""
 
-    def __init__(self, fit: Any) -> None:
-        self.fit, self.data, self.q = fit, fit.data, fit.model.qmatrix.by_item
-        self.answers, self.right = (own.sum(axis=0, dtype=np.int64) for own in fit.model.tallies(self.data))
-        self.students = np.count_nonzero(np.diff(self.data.marks.indptr))
-
-    @cached_property
-    def sample(self) -> Any:
-        """The fit on as many students as the tests can afford, or None."""
-        fit, data = self.fit, self.data
-        if fit.model.temporal or not (fit.classifies and fit.model.listable):
-            return None
-        patterns = len(fit.model.patterns)
-        most = int(MAX_WORK / (max(patterns, 16) * self.q.shape[0]))
-        if len(data) <= most:
-            return fit
-        some = data.take(spread_over(len(data), most))
-        if most < 1000 or (data.groups is not None and some.groups.nunique() < data.groups.nunique()):
-            return None
-        return type(fit)(fit.model, some, fit.estimate, True, fit.seed, fit.device)  # its maximum is found anew
-
-    @staticmethod
-    def _statistic(name: str, fit: Any) -> Any:
-        """None where it does not apply."""
-        try:
-            return None if fit is None else getattr(evaluation, name)(fit)
-        except DataError:
-            return None
+    def __init__(self, fit: Any, new: Responses | None = None) -> None:
+        self.fit, self.q, self.origin = fit, fit.model.qmatrix.by_item, fit.data.origin
+        self.new = None if fit.data.n_answers else new
+        self.of_items = ItemReview(fit, self.new)
+        self.students = self.of_items.students if self.origin is None else self.origin.students
 
     @cached_property
     def accuracy(self) -> pd.Series | None:
         """For each attribute, the expected share of right calls, never rounded up to a certainty."""
-        found = self._statistic("reliability", self.sample)
+        found = statistic("reliability", self.of_items.sample)
         return None if found is None else found.attributes["accuracy"].clip(upper=0.99)
 
     @cached_property
-    def hidden(self) -> tuple[np.ndarray, np.ndarray] | None:
-        try:
-            return hidden_answers(self.fit)
-        except DataError:
-            return None
+    def holdout(self) -> Holdout | None:
+        return holdout(self.fit, self.new)
 
-    def items(self) -> list[dict[str, Any]]:
-        """The items to review, gravest first, each with its reasons."""
-        data, n = self.data, self.answers
-        right, some = self.right / n.clip(1), data.take(spread_over(len(data), MAX_ANSWERS * len(data) // n.sum()))
-        (student, item, score), most = self.fit.model.triples(some), self.fit.model.qmatrix.full_marks
-        r, pairs = rest_correlation((student, item, score / most[item]), len(n))
-        reasons: dict[int, list[str]] = {}
-
-        def add(flags: Any, reason: Any) -> None:
-            for j in np.flatnonzero(flags).tolist():
-                reasons.setdefault(j, []).append(reason if isinstance(reason, str) else reason(j))
-
-        backwards = (pairs >= 10) & (r * np.sqrt(pairs) < -2)
-        add(backwards, "Students who did well on the other items did worse on this one. Check its answer key.")
-        misfit = self._statistic("item_fit", self.sample) if self.students >= ENOUGH else None
-        if misfit is not None:
-            add(misfit["flagged"], "Its answers depart from the model. It may need other attributes than those listed.")
-        if (drift := self._statistic("item_drift", self.fit)) is not None:
-            add(drift["flagged"], "It was easier at one occasion than at another, which can pass for growth.")
-        alike = (n >= 5) & np.isin(right, (0, 1))
-        add(alike & (right == 0) & (most == 1), "Nobody got it right. Check its answer key and its wording.")
-        add(alike & (right == 0) & (most != 1), "Nobody got full marks. Check its marking and its wording.")
-        if (options := self._statistic("distractors", self.sample)) is not None:
-            for name, option in options.index[options["attracts_masters"] & (options["mastery"] > 0.5)]:
-                add(
-                    self.q.items == name,
-                    f"Option {option} draws students who have its attributes. It may be right too.",
-                )
-        gaps = self._statistic("discrimination", self.fit)
-        if gaps is not None:
-            low, high = gaps["none"].to_numpy(), gaps["all"].to_numpy()
-            words = np.where(most == 1, "get it right", "of its marks are won")
-            add(
-                (high - low < WEAK) & (n > 0) & ~alike & ~backwards,
-                lambda j: f"It says little: {high[j]:.0%} {words[j]} with its attributes, {low[j]:.0%} without.",
-            )
-        else:
-            add((pairs >= 100) & (r < 0.05) & ~alike & ~backwards, "It hardly tells strong students from weak ones.")
-        add(alike & (right == 1), "Everyone got it right, so it tells nobody apart.")
-        add(n == 0, "Nobody answered it.")
-        return [
-            {
-                "item": str(self.q.items[j]),
-                "needs": ", ".join(map(str, self.q.attributes[self.q.matrix[j]])),
-                "answers": int(n[j]),
-                "right": right[j],
-                "reasons": own,
-            }
-            for j, own in reasons.items()
-        ]
-
+    @cached_property
     def checks(self) -> list[Check]:
-        found = [self._converged(), self._size(), self._coverage(), self._calls(), self._misfit(), self._prediction()]
-        return [check for check in (*found, self._linked()) if check]
+        """The gravest first."""
+        found = [self._differences(), self._keys(), self._converged(), self._size(), self._coverage(), self._calls()]
+        found += [self._misfit(), self._prediction(), self._calibration(), self._linked()]
+        return sorted(filter(None, found), key=lambda check: {"problem": 0, "caution": 1}.get(check.level, 2))
+
+    @property
+    def trust(self) -> str:
+        """One of "yes", "care" and "no"."""
+        return {"problem": "no", "caution": "care"}.get(self.checks[0].level, "yes")
+
+    @cached_property
+    def _consistent(self) -> bool | None:
+        """None where nothing about the items was learnt from answers."""
+        fit = self.fit
+        if not fit.estimate.draws or len(getattr(fit.model, "fixed", ())) == len(fit.model.qmatrix.items):
+            return None
+        return (consistency(fit.model, fit.data) if self.origin is None else self.origin.consistency) > CONSISTENT
+
+    def _differences(self) -> Check | None:
+        question = "Do the answers show real differences between students?"
+        if self._consistent is None:
+            return None
+        if self._consistent:
+            return Check(question, "good", "Yes. A student's answers go together far more than chance would make them.")
+        answer = "No. A student's answers go together no more than chance would make them, so "
+        if self.of_items.right.sum() >= NEARLY_ALL * self.of_items.answers.sum():
+            return Check(question, "caution", answer + "do not rank students by them. Most of the answers were right.")
+        advice = "Check the marking, and that the test was not too hard; with few students, add more."
+        return Check(question, "problem", answer + f"who is called a master may be luck. {advice}")
+
+    def _keys(self) -> Check:
+        question, items = "Are the items marked rightly?", self.of_items
+        doubted = items.backwards if items.backwards.any() else items.useless & (len(self.q.items) <= MAX_TEST_ITEMS)
+        if doubted.any():
+            how = "worse" if items.backwards.any() else "no better"
+            answer = f"Perhaps not: on {listed(self.q.items[doubted])}, the stronger students did {how}. "
+            return Check(
+                question, "caution", answer + "Check the answer key. If it is wrong, re-mark and run this again."
+            )
+        return Check(question, "good", "Nothing points to a wrong answer key.")
 
     def _converged(self) -> Check:
         question = "Did the calculation finish?"
@@ -167,7 +113,7 @@ class Review:
         return Check(question, "caution", f"With {who}, how each item behaves is known only roughly. {answer}")
 
     def _coverage(self) -> Check:
-        question, items = "Is each attribute tested enough?", self.q.matrix[self.answers > 0].sum(axis=0)
+        question, items = "Is each attribute tested enough?", self.q.matrix[self.of_items.answers > 0].sum(axis=0)
         if (items >= 3).all():
             return Check(question, "good", "Yes. Each is needed by at least three items.")
         answer = []
@@ -184,7 +130,7 @@ class Review:
             pooled = "" if self.fit.model.pooling else " Without pooling, each rests on very few answers."
             answer = "They are degrees of mastery, best used to compare students. They are not pass marks."
             return Check("What do the percentages mean?", "caution" if pooled else "info", answer + pooled)
-        if self.accuracy is None:
+        if self.accuracy is None or self._consistent is False:
             return None
         least, most, worst = self.accuracy.min(), self.accuracy.max(), listed([self.accuracy.idxmin()])
         answer = f"By the model's own reckoning, {least:.0%} of the time"
@@ -195,13 +141,14 @@ class Review:
         question = "Does the model describe these answers?"
         if self.fit.graded or self.fit.model.temporal:
             return None
-        if self.students < ENOUGH:
+        if self.of_items.students < ENOUGH:
             return Check(question, "info", f"Not tested: that takes about {ENOUGH} students.")
-        whole = self._statistic("model_fit", self.sample) if self.q.shape[0] <= MAX_M2_ITEMS else None
+        whole = statistic("model_fit", self.of_items.sample) if self.q.shape[0] <= MAX_M2_ITEMS else None
         if whole is None:
-            return Check(question, "info", "Not tested: the report's test does not suit a model of this size.")
+            return Check(question, "info", "Not tested: the report's test does not suit this model and these answers.")
         figures = f"RMSEA {whole.rmsea:.3f}, SRMSR {whole.srmsr:.3f}"
-        figures += "" if self.sample is self.fit else f", on a sample of {len(self.sample.data):,} students"
+        if self.of_items.sample is not self.of_items.fit:
+            figures += f", on a sample of {len(self.of_items.sample.data):,} students"
         if whole.p_value >= 0.05 or (whole.rmsea < 0.05 and whole.srmsr < 0.05):
             return Check(question, "good", f"Yes. Items go together much as it expects ({figures}).")
         level = "problem" if whole.rmsea >= 0.08 else "caution"
@@ -211,7 +158,7 @@ class Review:
     @cached_property
     def growth(self) -> pd.DataFrame | None:
         """From the first occasion to the last, by attribute."""
-        if not isinstance(self.fit, TransitionFit):
+        if not isinstance(self.fit, TransitionFit) or self.new is not None:
             return None
         return self.fit.growth(self.fit.occasions[0], self.fit.last_occasion).droplevel(["start", "end"])
 
@@ -225,20 +172,35 @@ class Review:
         return Check(question, "caution", answer)
 
     def _prediction(self) -> Check | None:
-        if self.hidden is None:
-            return None
-        outcomes, chances = self.hidden
-        table = evaluation.calibration(outcomes, chances)
-        p, n = table["predicted"], table["count"]
-        # The squared gap of each bin, less what chance alone would give.
-        excess = np.average((table["observed"] - p) ** 2 - 2 * p * (1 - p) / n, weights=n)
-        how = "forecast from earlier ones" if isinstance(self.fit, TracingFit) else "hidden and predicted from the rest"
-        what = "answers" if (self.fit.model.qmatrix.full_marks == 1).all() else "marks"
+        question = "Does it predict better than simpler ways?"
+        if self.holdout is None:
+            return Check(question, "info", "Not tested: there are too few answers to hold some back.")
+        (over_means, z_means), (over_score, z_score) = map(self.holdout.gain, ("means", "score"))
+
+        def than(gain: float, z: float, rival: str) -> str:
+            if abs(z) < 2:
+                return f"about as well as {rival}"
+            return (
+                f"{'better' if z > 0 else 'worse'} than {rival} ({abs(gain):.0%} {'less' if z > 0 else 'more'} error)"
+            )
+
+        which = "each student's last answers" if self.holdout.later else "answers"
         answer = (
-            f"{len(outcomes):,} {what} were {how}: "
-            f"{evaluation.accuracy(outcomes, chances):.0%} were called rightly, against "
-            f"{max(outcomes.mean(), 1 - outcomes.mean()):.0%} for always making the same guess. "
+            f"On {len(self.holdout.table):,} of the {which} that the model had never seen, it did "
+            f"{than(over_means, z_means, 'the average of each item')}, and "
+            f"{than(over_score, z_score, 'a single score for each student')}."
         )
-        if excess < 0.05**2:
-            return Check("Do its predictions come true?", "good", answer + "The chances it gave were about right.")
-        return Check("Do its predictions come true?", "caution", answer + "The chances it gave were noticeably off.")
+        if z_means < -2 and over_means < -0.05:
+            return Check(question, "problem", answer)
+        if z_score < -2 and over_score < -0.02:
+            return Check(question, "caution", answer + " The separate attributes may add little to a total score.")
+        return Check(question, "good" if z_means >= 2 else "caution", answer)
+
+    def _calibration(self) -> Check | None:
+        question = "Do its predictions come true?"
+        if self.holdout is None:
+            return None
+        if (gap := self.holdout.miscalibration()) < CLOSE:
+            return Check(question, "good", "Yes. On those unseen answers, the chances that it gave were about right.")
+        answer = f"On those unseen answers, the chances that it gave were off by {counted(round(100 * gap), 'point')}."
+        return Check(question, "problem" if gap >= FAR else "caution", answer)

@@ -43,4 +43,9 @@ def label(name: Any, limit: int = 24) -> str:
 
 
 def labels(names: Iterable[Any]) -> list[str]:
-    return [label(name) for name in names]
+    """Shortened, but never so far that two look the same."""
+    texts = [str(name) for name in names]
+    for limit in (24, 36, 60):
+        if len({label(text, limit) for text in texts}) == len(set(texts)):
+            return [label(text, limit) for text in texts]
+    return [label(text, len(text)) for text in texts]

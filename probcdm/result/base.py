@@ -19,7 +19,7 @@ from probcdm.data import Responses
 from probcdm.data.coding import scores_of
 from probcdm.data.labels import listed, matches, positions, suggestion
 from probcdm.data.new_answers import read_like
-from probcdm.data.origin import Origin
+from probcdm.data.origin import FEWEST, Origin, telling
 from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
 from probcdm.data.steps import Steps
@@ -29,6 +29,7 @@ from probcdm.marginal.patterns import equal_columns
 from probcdm.models import Model
 from probcdm.models.base import BoundModel
 from probcdm.program.sites import Values, n_draws
+from probcdm.result.consistency import consistency
 from probcdm.result.curriculum import Curriculum, worked_together
 from probcdm.result.guidance import weakest_prerequisites
 from probcdm.result.io import arviz, storage
@@ -221,10 +222,13 @@ class Fit:
                     )
         return data
 
-    def require_answers(self, purpose: str) -> None:
-        """Refuse what needs fitted answers, which a model without parameters may lack."""
+    def _require_whole(self, purpose: str) -> None:
         if self.data.origin is not None:
             raise DataError(f"This fit was saved without students, so it has none for {purpose}. Open the whole fit.")
+
+    def require_answers(self, purpose: str) -> None:
+        """Refuse what needs fitted answers, which a model without parameters may lack."""
+        self._require_whole(purpose)
         if not self.data.n_answers:
             raise DataError(f"This fit holds no answers for {purpose}. Give it some, with fit(model, answers).")
 
@@ -549,11 +553,24 @@ class Fit:
         FLAG.require("students", students)
         data, estimate = self.data, self.estimate
         if not students and len(data):
+            if len(few := telling(data.groups)):
+                raise DataError(
+                    f"Group {listed(few)} has under {FEWEST} students, so its estimates would give them away. Join it "
+                    "to another group, or fit without groups."
+                )
             usual = np.zeros(0)
             with suppress(DataError):  # a baseline has no mastery
                 usual = self._usual_mastery
-            sizes, seen = (len(data), self.model.n_answers(data)), self._curriculum
-            origin = Origin(*sizes, seen.measured, usual, seen.together, **self._kept_of_sample())
+            seen, together = self._curriculum, consistency(self.model, data) if data.n_answers else 0.0
+            origin = Origin(
+                len(data),
+                self.model.n_answers(data),
+                together,
+                seen.measured,
+                usual,
+                seen.together,
+                **self._kept_of_sample(),
+            )
             data, estimate = data.as_declared().without_students(origin), self._shared_estimate()
         storage.write(storage.Saved(self.model, data, estimate, self.prior, self.seed), path)
 
@@ -577,8 +594,7 @@ class Fit:
         """
         if not self.estimate.draws:
             raise DataError("This model has no parameters, so there is no posterior to export.")
-        if self.data.origin is not None:
-            self.require_answers("to_arviz")
+        self._require_whole("to_arviz")
         return arviz.to_arviz(self, predictive, draws)
 
     def _repr_html_(self) -> str:

@@ -94,7 +94,7 @@ class Curriculum:
             blocked[child] |= blocks
             needed_for[parent, blocks & (near[child] > NEIGHBOUR)] = child
             near[parent] = np.maximum(near[parent], UPHILL * near[child] * blocks)
-        merit = (lacking & ~blocked & ~(below & ~met.T)).T * near.T * (ready + 1e-6) * (mastery + usual + 1e-6)
+        merit = (lacking & ~blocked & ~below).T * near.T * (ready + 1e-6) * (mastery + usual + 1e-6)
         steps = np.argsort(-merit, axis=1, kind="stable")[:, :n]
         best = np.take_along_axis(merit, steps, 1)
         steps[(best <= 0) | (best < best[:, :1] / 4) | ~met.any(axis=1, keepdims=True)] = -1

@@ -66,7 +66,7 @@ def item_table(
     With many draws, their mean and standard deviation. With one, ``errors`` is its covariance, or
     bootstrap replicates (B, G), or None where there are too many parameters for either.
     """
-    model, pieces = problem.model, []
+    model, pieces, whole = problem.model, [], problem.data.origin is None
     answers = np.bincount(problem.data.marks.indices, minlength=len(model.rules))
     if isinstance(errors, Covariance) and scale != "probability":  # the answers say nothing of an infinite logit
         errors = errors.holding((torch.minimum(success[0], 1 - success[0]) < NEAR_END).nonzero()[:, 0])
@@ -81,7 +81,7 @@ def item_table(
         else:
             gradient = _gradient(model, j, success[0, own], scale, len(names))
             if errors is None:
-                note[:] = "too many parameters: use the bootstrap"
+                note[:] = "too many parameters: use the bootstrap" if whole else "saved without students"
             elif isinstance(errors, Covariance):
                 se, loose = errors.errors(gradient, own)
                 note[loose.cpu().numpy()] = "not identified"
@@ -90,7 +90,7 @@ def item_table(
             p, uses = success[0, own].cpu().numpy(), (gradient != 0).cpu().numpy()
             note[_on_boundary(model, j, p, uses)] = "on a boundary"
         shown = np.where(note == "", se.cpu().numpy(), np.nan)
-        if not answers[j]:
+        if whole and not answers[j]:
             note[note == ""] = "no answers: from the prior"
         pieces.append(([j] * len(names), names, values.mean(0).cpu().numpy(), shown, [unit] * len(names), note))
     item, *columns = (np.concatenate(column) for column in zip(*pieces, strict=True))

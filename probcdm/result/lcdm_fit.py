@@ -46,6 +46,7 @@ class LCDMFit(PopulationFit):
     @cached
     def log_likelihood(self) -> float:
         """At the reported probabilities of the items and the population. It never includes the prior."""
+        self._require_whole("a likelihood")
         return (
             float(self.problem.marginaliser.expect(self.mean_tables)[0]) / self.problem.worth if len(self.data) else 0.0
         )
@@ -53,6 +54,7 @@ class LCDMFit(PopulationFit):
     @cached
     def n_parameters(self) -> int:
         """The parameters that these items can identify; beyond 3,000, all free parameters."""
+        self._require_whole("a likelihood")
         return information.identified(self.problem)
 
     def values_for(self, problem: BoundModel) -> Values:

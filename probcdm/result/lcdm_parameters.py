@@ -72,6 +72,8 @@ class ParameterFit(Fit):
 
     @cached
     def covariance(self) -> information.Covariance | None:
+        if self.data.origin is not None:
+            return None
         found = information.covariance(self.problem, self.point, self.prior)
         if found is None or self.data.survey.replicates is None or not (self.estimate.draws and self.model.listable):
             return found
@@ -121,6 +123,7 @@ class ParameterFit(Fit):
     @cached
     def maximum(self) -> Self:
         """The maximum-likelihood fit, without any extension: this one, or the one reached from it."""
+        self._require_whole("a likelihood")
         if not self.estimate.draws or (not self.prior and not self.model.extensions):
             return self
         model = self.model.unextended if self.model.extensions else self.model
@@ -133,7 +136,7 @@ class ParameterFit(Fit):
 
     @property
     def approximation(self) -> str:
-        size = self.problem.size
+        size = self.problem.size * (self.data.origin is None)
         if self.n_draws == 1 and 0 < size <= MAX_DENSE and size * self.problem.cost <= MAX_LAPLACE_WORK:
             return "Laplace"
         return super().approximation

@@ -83,6 +83,13 @@ class TracingFit(Fit):
     def _mastery(self, data: Responses) -> np.ndarray:
         return self._now(data, MASTERED).clip(0, 1)
 
+    def _part_way(self, data: Responses, share: float) -> np.ndarray:
+        """Mastery after this share of each student's answers."""
+        line = self._timeline(data)
+        first = np.searchsorted(line.firsts, line.starts)
+        before = np.append(line.firsts, len(line))[first[:-1] + (share * np.diff(first)).astype(int)]
+        return self._read(line.reading(np.arange(len(data)), before, MASTERED)).clip(0, 1)
+
     def _ready(self, data: Responses) -> np.ndarray:
         return self._now(data, READY_TO_LEARN).clip(0, 1)
 
@@ -206,7 +213,7 @@ class TracingFit(Fit):
 
     @cached
     def laplace(self) -> Laplace | None:
-        if self.n_draws > 1 or not self.prior:
+        if self.n_draws > 1 or not self.prior or self.data.origin is not None:
             return None
         with isolated(0, self.device), torch.no_grad():
             density = Density(self.problem)
@@ -322,6 +329,7 @@ class TracingFit(Fit):
     @cached
     def log_likelihood(self) -> float:
         """The sum of the logs of the fitted answers' forecasts, at the mean of any draws."""
+        self._require_whole("a likelihood")
         mean = {name: value.mean(0, keepdim=True) for name, value in self.estimate.draws.items()}
         return float(self.log_likelihoods(mean)[0] @ self.weights)
 

@@ -81,6 +81,8 @@ class TransitionFit(Fit):
     @cached
     def last_occasion(self) -> Any:
         """The last occasion that at least half of the students reached, but never the first."""
+        if not len(self.data):
+            return self.occasions[-1]
         places = np.sort(self._each_place(None, self.data))
         return self.occasions[max(1, places[len(places) // 2])]
 
@@ -196,7 +198,8 @@ class TransitionFit(Fit):
 
     @property
     def approximation(self) -> str:
-        return "bootstrap" if self.n_draws == 1 and not self.model.extensions else super().approximation
+        resampled = self.n_draws == 1 and not self.model.extensions and self.data.origin is None
+        return "bootstrap" if resampled else super().approximation
 
     @cached
     def _uncertain(self) -> Values:
@@ -400,11 +403,13 @@ class TransitionFit(Fit):
     @cached
     def log_likelihood(self) -> float:
         """At the reported probabilities of the items and the population. It never includes the prior."""
+        self._require_whole("a likelihood")
         return float(self.problem.marginaliser.expect(self.mean_tables)[0]) / self.problem.worth
 
     @cached
     def n_parameters(self) -> int:
         """Those that these items can identify when every table is free; beyond 3,000, all of them."""
+        self._require_whole("a likelihood")
         return information.identified(self.model.unextended.bind(self.data, self.device))
 
     def log_likelihoods(self, draws: Values) -> np.ndarray:

@@ -73,7 +73,8 @@ def test_fit_writes_what_the_api_gives(here, capsys):
     expected = fit.mastery().join(fit.data.carried).to_csv(float_format="%.4f", lineterminator="\n")
     assert (here / "out/mastery.csv").read_bytes() == expected.encode("utf-8-sig")
     assert expected.startswith("student,a,b,c,room\n001,")
-    assert table("out/students.csv")["profile"].tolist() == fit.profiles().tolist()
+    calls = (fit.mastery() > 0.5).astype(int).astype(str).agg("".join, axis=1)
+    assert table("out/students.csv")["profile"].tolist() == calls.tolist()
     np.testing.assert_allclose(table("out/items.csv")["estimate"], fit.item_parameters()["estimate"])
     assert summary["log_likelihood"] == pytest.approx(pc.load("out/fit.nc").log_likelihood)
 
@@ -265,3 +266,26 @@ def test_ecpe_from_its_files(tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["log_likelihood"] == pytest.approx(-42739.71, abs=0.05)  # GDINA 2.11.0, monotone
     assert table(tmp_path / "mastery.csv").shape == (2922, 3)
+
+
+def test_the_summary_has_the_verdict_and_neither_a_student_nor_a_path(tmp_path):
+    assert main(["demo", "--out", str(tmp_path), "--per-class", "--quiet"]) == 0
+    text = (tmp_path / "summary.json").read_text("utf-8")
+    assert json.loads(text)["trust"] == "care" and "S22" not in text
+    assert str(tmp_path) not in text + (tmp_path / "report.html").read_text("utf-8")
+    assert "S01" in (tmp_path / "report-7A.html").read_text("utf-8") and '"S40"' not in (
+        tmp_path / "report-7A.html"
+    ).read_text("utf-8")
+    line = [
+        "fit",
+        str(tmp_path / "responses.csv"),
+        "-q",
+        str(tmp_path / "qmatrix.csv"),
+        "--engine",
+        "em",
+        "--no-report",
+    ]
+    table = pd.read_csv(tmp_path / "responses.csv")
+    table.assign(**{"class": ["alone", *table["class"][1:]]}).to_csv(tmp_path / "responses.csv", index=False)
+    assert main([*line, "--groups", "class", "--out", str(tmp_path), "--overwrite"]) == 0
+    assert not (tmp_path / "model.nc").exists()

@@ -12,7 +12,7 @@ from probcdm.reporting.review import Review
 
 
 def levels(fit):
-    return {check.question: check.level for check in Review(fit).checks()}
+    return {check.question: check.level for check in Review(fit).checks}
 
 
 @pytest.fixture(scope="module")
@@ -21,14 +21,14 @@ def fit(small):
 
 
 def test_a_true_model_raises_no_alarm(fit):
-    assert Review(fit).items() == []
+    assert Review(fit).of_items.items() == []
     assert set(levels(fit).values()) == {"good"}
 
 
 @pytest.mark.parametrize("model", [pc.LCDM, pc.HierCDF])
 def test_a_wrong_key_is_found(small, model):
     answers = small.responses.to_frame()
-    first = Review(pc.fit(model(small_q()), answers.assign(i4=1 - answers["i4"]))).items()[0]
+    first = Review(pc.fit(model(small_q()), answers.assign(i4=1 - answers["i4"]))).of_items.items()[0]
     assert first["item"] == "i4" and "answer key" in first["reasons"][0]
     assert first["right"] == pytest.approx(1 - answers["i4"].mean())
 
@@ -45,11 +45,11 @@ def test_no_convergence_heads_the_report(fit, tmp_path):
 
 
 def test_a_large_fit_is_tested_on_a_sample(monkeypatch):
-    monkeypatch.setattr("probcdm.reporting.review.MAX_WORK", 1000 * 16 * 12)
+    monkeypatch.setattr("probcdm.reporting.item_review.MAX_WORK", 1000 * 16 * 12)
     truth = pc.simulate(pc.LCDM(small_q()), 1500, seed=1).truth
     sizes, model_fit = [], pc.evaluation.model_fit
     monkeypatch.setattr(pc.evaluation, "model_fit", lambda fit: sizes.append(len(fit.data)) or model_fit(fit))
-    assert any("on a sample of 1,000 students" in check.answer for check in Review(truth).checks())
+    assert any("on a sample of 1,000 students" in check.answer for check in Review(truth).checks)
     assert sizes == [1000]
 
 
@@ -87,3 +87,31 @@ def test_mean_mastery_is_weighted_everywhere(small, tmp_path):
     assert mean == pytest.approx(np.average(small.mastery.iloc[:, 0], weights=weights), abs=0.06)
     assert mean > fit.mastery().iloc[:, 0].mean() + 0.15 and f"{mean:.3f}" in fit.summary()
     assert f"{mean:.0%} of the population" in pc.reporting.report(fit, tmp_path / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("students", "chance"), [(40, 0.5), (3000, 0.25)])
+def test_noise_is_not_trusted(students, chance):
+    answers = 1 * (np.random.default_rng(students).random((students, 12)) < chance)
+    assert Review(pc.fit(pc.LCDM(small_q().to_numpy()), answers, pc.inference.EM(tolerance=0.01))).trust == "no"
+
+
+def test_predictions_are_judged_on_answers_that_the_items_never_saw():
+    """With 500 items and 8 students, an item's own few answers predict themselves."""
+    q = np.tile(np.eye(2, dtype=int), (250, 1))
+    answers = 1 * (np.random.default_rng(0).random((8, 500)) < 0.5)
+    held = Review(pc.fit(pc.LCDM(q), answers, "em", prior=False)).holdout
+    assert abs(held.table["model"].corr(held.table["outcome"])) < 0.1 < held.miscalibration()
+
+
+def test_a_shipped_model_reports_on_the_answers_that_it_scores(fit, small, tmp_path):
+    fit.save(tmp_path / "model.nc", students=False)
+    review = Review(shipped := pc.load(tmp_path / "model.nc"), shipped.responses(small.responses))
+    assert (review.trust, review.of_items.items()) == ("yes", [])
+
+
+def test_a_wrong_option_that_many_chose_is_listed(small, tmp_path):
+    chosen = small.responses.to_frame().replace({1: "A", 0: "C"})
+    fit = pc.fit(pc.LCDM(small_q()), pc.read_responses(chosen, key=dict.fromkeys(chosen, "A")), "em")
+    first, shares = Review(fit).of_items.distractors(fit.data)[0], (chosen == "C").mean()
+    assert (first["item"], first["option"], first["share"]) == (shares.idxmax(), "C", pytest.approx(shares.max()))
+    assert "Wrong answers that many chose" in pc.reporting.report(fit, tmp_path / "r.html").read_text("utf-8")

@@ -129,3 +129,58 @@ def test_a_shipped_model_holds_nothing_of_a_student(model, tmp_path):
     assert "240" in shipped.summary()
     with pytest.raises(pc.DataError, match="no students"):
         shipped.mastery()
+
+
+def test_answers_take_their_place_in_time_however_they_arrive():
+    log = timed_log()
+    scorer, own = pc.fit(pc.Tracing(Q), log).scorer(), log.iloc[:40]
+    rows = list(zip(own["item"], own["score"], own["timestamp"], strict=True))
+    expected, later = scorer.start(own), rows[-1][2] + pd.Timedelta(days=90)
+    late = scorer.start(rows[:5] + rows[6:]).at(later).answer(*rows[5][:2], time=rows[5][2])
+    for state in (scorer.start(rows[::-1]), late, scorer.start(late.to_json()), expected.at(later).at(rows[-1][2])):
+        np.testing.assert_allclose(state.mastery(), expected.mastery(), atol=1e-9)
+    with pytest.raises(pc.DataError, match="not a duration"):
+        expected.at(86400)
+    earlier = pc.fit(pc.Tracing(Q.drop(rows[0][0])), log[log["item"] != rows[0][0]].drop(columns="timestamp"))
+    with pytest.warns(pc.DataWarning, match="no such item"):
+        stored = earlier.scorer().start(own).to_json()  # by a fit that knows neither that item nor the clock
+    np.testing.assert_allclose(scorer.start(stored).mastery(), expected.mastery(), atol=1e-9)
+
+
+def test_a_skipped_item_is_not_set_again_and_still_names_its_occasion():
+    fit = pc.fit(pc.Transition(Q), sittings(Q), "em")
+    scorer, (first, *_, last) = fit.scorer(), fit.occasions
+    start = scorer.start([(item, 1, first) for item in Q.index])
+    assert start.next_item() is None
+    assert scorer.start(start.at(last).to_json()).next_item() is not None
+    skipped = start.answer(item := start.at(last).next_item(), None, occasion=last)
+    assert skipped.next_item() != item
+    expected = start.answer(Q.index[0], 0, occasion=last).mastery()
+    np.testing.assert_allclose(skipped.answer(Q.index[0], 0).mastery(), expected)
+
+
+def test_a_rows_group_is_read_and_a_tiny_group_is_not_shipped(tmp_path):
+    table = answers_to(Q).rename_axis("student").reset_index()
+    table["room"] = np.where(table[Q.index].mean(axis=1) > 0.5, "high", "low")
+    fit, row = pc.fit(pc.LCDM(Q), table, "em", groups="room"), table.iloc[:1].assign(student="new")
+    state = fit.scorer().start(row)
+    np.testing.assert_allclose(state.mastery(), fit.mastery(row).iloc[0])
+    assert fit.scorer().start(json.loads(state.to_json()), group="low").group == "low"
+    table.loc[0, "room"] = "alone"
+    with pytest.raises(pc.DataError, match=r"'alone'.*give them away"):
+        pc.fit(pc.LCDM(Q), table, "em", groups="room").save(tmp_path / "model.nc", students=False)
+
+
+def test_typed_answers_are_not_shipped_and_a_key_of_numbers_takes_true(tmp_path):
+    typed = answers_to(Q).replace({1: "3", 0: "4"})
+    typed.iloc[0, 0] = "my secret"
+    fit = pc.fit(pc.LCDM(Q), pc.read_responses(typed, key=dict.fromkeys(Q.index, "3"), missing=[]), "em")
+    fit.save(tmp_path / "model.nc", students=False)
+    assert b"secret" not in (tmp_path / "model.nc").read_bytes()
+    shipped = pc.load(tmp_path / "model.nc")
+    chosen, marked = (shipped.scorer().start(dict.fromkeys(Q.index, own)).mastery() for own in (3, True))
+    np.testing.assert_allclose(marked, chosen)
+    np.testing.assert_allclose(shipped.item_parameters()["estimate"], fit.item_parameters()["estimate"])
+    for name in ("log_likelihood", "aic", "n_parameters"):
+        with pytest.raises(pc.DataError, match="without students"):
+            getattr(shipped, name)

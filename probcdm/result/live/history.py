@@ -16,7 +16,7 @@ from probcdm.data.coding import Coding
 from probcdm.data.labels import matches
 from probcdm.data.new_answers import read_like
 from probcdm.data.readers.clocks import EPOCH
-from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
+from probcdm.data.readers.headers import ITEM_HEADERS, SCORE_HEADERS, STUDENT_HEADERS
 from probcdm.data.readers.sources import open_table
 from probcdm.errors import DataError
 
@@ -40,29 +40,39 @@ def seconds(time: Any) -> float:
 
 def answers_of(history: Any, fitted: Responses, q: QMatrix, timed: bool) -> list[Answer]:
     """In the order in which they were given."""
-    unknown = []
     if isinstance(history, pd.DataFrame) and not history.empty:
         table = open_table(history, "history")
-        if (items := table.find(ITEM_HEADERS)) is None:
-            if len(history) != 1:
-                raise DataError(
-                    "A history is one student's: a row of scores, or a log with the columns item and score."
-                )
-            history = history.iloc[0].drop(list(fitted.carried), errors="ignore")
-        else:
-            known = (matches(items.values, q.by_item.items) >= 0)[items.codes]
-            unknown = [Answer(item, None) for item in items.cells()[~known]]
-            history = history[known] if table.find(STUDENT_HEADERS) else history[known].assign(student=1)
-            history = read_like(fitted, q, history, blank="missing") if known.any() else []
+        if table.find(ITEM_HEADERS) is not None:
+            return _of_log(history if table.find(STUDENT_HEADERS) else history.assign(student=1), fitted, q, timed)
+        if len(history) != 1:
+            raise DataError("A history is one student's: a row of scores, or a log with the columns item and score.")
+        others = [*fitted.carried, *(column.name for column in table.headed_by(STUDENT_HEADERS))]
+        history = history.iloc[0].drop(others, errors="ignore")
     if isinstance(history, Responses):
-        return unknown + _of_responses(history.as_declared(), timed)
+        return _of_responses(history.as_declared(), timed)
     if isinstance(history, Mapping | pd.Series):
         return [Answer(item, score) for item, score in history.items() if not pd.isna(score)]
     absent = history is None or isinstance(history, pd.DataFrame)
     rows = [] if absent else list(history) if np.iterable(history) else [history]
     if any(np.shape(row) not in ((2,), (3,)) for row in rows):
         raise DataError("A history is a table, a mapping from item to score, or a list of pairs of item and score.")
-    return unknown + [Answer(*row) for row in rows]
+    return [Answer(*row) for row in rows]
+
+
+def _of_log(log: pd.DataFrame, fitted: Responses, q: QMatrix, timed: bool) -> list[Answer]:
+    table, options = open_table(log, "history"), {"blank": "missing"}
+    if fitted.occasions is not None and "occasion" in log:
+        options["occasion"] = "occasion"
+    items, scores = table.find(ITEM_HEADERS), table.find(SCORE_HEADERS)
+    assert items is not None
+    known = (matches(items.values, q.by_item.items) >= 0)[items.codes]
+    try:
+        return _of_responses(read_like(fitted, q, log, **options).as_declared(), timed)
+    except DataError:  # an unknown item has no key or full marks to be read by
+        if known.all() or scores is None:
+            raise
+        unknown = [Answer(*own) for own in zip(items.cells()[~known], scores.cells()[~known], strict=True)]
+        return (_of_log(log[known], fitted, q, timed) if known.any() else []) + unknown
 
 
 def _of_responses(data: Responses, timed: bool) -> list[Answer]:

@@ -6,8 +6,9 @@ import json
 import math
 import time as clock
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any, Protocol
 
 import numpy as np
@@ -70,40 +71,44 @@ class Scorer:
         group : optional
             One of the fit's groups. By default the student may be from any.
         """
+        if isinstance(history, Mapping) and "probcdm_state" in history:  # as a database's JSON column gives it
+            history = json.dumps(history)
+        if group is not None and positions([group], self._groups)[0] < 0:
+            raise DataError(f"The fit has no group {group!r}; it has {listed(self._groups) or 'none'}.")
         if isinstance(history, str | bytes):
-            return self.from_json(history)
-        if group is None and len(self._groups) and isinstance(history, Responses) and len(history) == 1:
-            labels = (
-                history.carried.get(getattr(self._fit.data.groups, "name", None))
-                if history.groups is None
-                else history.groups
-            )
-            group = None if labels is None or positions(labels, self._groups)[0] < 0 else labels.iloc[0]
-        return self._empty(group)._after(answers_of(history, self._fit.data, self._q, self._repeats), False)
+            return self._restored(history, group)
+        state = self._empty(self._group_of(history) if group is None else group)
+        return state._after(answers_of(history, self._fit.data, self._q, self._repeats), False)
+
+    def _group_of(self, history: Any) -> Any:
+        name, labels = getattr(self._fit.data.groups, "name", None), None
+        if isinstance(history, Responses):
+            labels = history.carried.get(name) if history.groups is None else history.groups
+        elif isinstance(history, pd.DataFrame):
+            labels = history.get(name)
+        return None if labels is None or not len(self._groups) else next(iter(labels.dropna()), None)
 
     def _empty(self, group: Any) -> State:
+        """A group that the fit lacks is remembered, for one that has it."""
         cohort = -1 if group is None else int(positions([group], self._groups)[0])
-        if cohort < 0 and group is not None:
-            raise DataError(f"The fit has no group {group!r}; it has {listed(self._groups) or 'none'}.")
         return State(self, self._beliefs.start(cohort), None if group is None else as_text(group))
 
     def from_json(self, text: str | bytes) -> State:
         """A state that was stored, under this fit or an earlier one. Answers that were set aside are tried again."""
+        return self._restored(text, None)
+
+    def _restored(self, text: str | bytes, group: Any) -> State:
         try:
             stored = json.loads(text)
-            answers, version, group = (
-                [Answer(*row) for row in stored["answers"]],
-                stored["probcdm_state"],
-                stored["group"],
-            )
+            answers, version = [Answer(*row) for row in stored["answers"]], stored["probcdm_state"]
         except (ValueError, KeyError, TypeError) as error:
             raise DataError(
                 "The text is not a state that to_json gave. For a file of answers, read it first."
             ) from error
         if version != FORMAT:
             raise DataError("The state was stored by a newer version. Upgrade probcdm.")
-        state = self._empty(group if group is not None and group in self._groups else None)
-        return replace(state, _before=stored.get("before", 0))._after(answers, False, stored.get("belief"), warn=False)
+        state = replace(self._empty(stored.get("group") if group is None else group), _before=stored.get("before", 0))
+        return state._after(answers, False, stored.get("belief"), warn=False)
 
     def _place(self, item: Any) -> int:
         text = as_text(item)
@@ -117,9 +122,10 @@ class Scorer:
 
     def _among(self, names: Any, known: pd.Index, what: str) -> np.ndarray:
         names = [names] if np.isscalar(names) else list(names)
-        found = positions(names, known)
-        if not len(found) or (found < 0).any():
-            unknown = [name for name, at in zip(names, found, strict=True) if at < 0] or [""]
+        if not names:
+            raise DataError(f"Name at least one {what}, or leave the list out.")
+        if ((found := positions(names, known)) < 0).any():
+            unknown = [name for name, at in zip(names, found, strict=True) if at < 0]
             raise DataError(f"The model has no {what} {listed(unknown)}.{suggestion(unknown[0], known[:10_000])}")
         return found
 
@@ -154,6 +160,8 @@ class State:
     _since: int = 0  # of those, how many are from earlier occasions
     _occasion: int = -1
     _before: int = 0  # of the history, how many came before an adaptive test began
+    _skipped: tuple[int, ...] = ()  # at this occasion
+    _now: float = -math.inf  # the latest time that the belief has reached
 
     def __repr__(self) -> str:
         aside = f", {len(self.set_aside)} set aside" * bool(self.set_aside)
@@ -175,9 +183,10 @@ class State:
         ----------
         item
         score : number or str
-            0 or 1; the marks, with partial credit; or the chosen option, if the fit has a key. None is no answer.
+            0 or 1; the marks, with partial credit; or the chosen option, if the fit has a key. None skips it.
         time : datetime, str or float, optional
-            For a tracing fit that forgets by the clock; by default now. A number is in seconds since 1970.
+            For a tracing fit that forgets by the clock; by default now. A number is in seconds since 1970. An
+            answer that arrives late takes its place in time.
         occasion : optional
             For a Transition. It holds until another is named.
         """
@@ -186,10 +195,21 @@ class State:
         return self._after([Answer(item, score, time if self._scorer._occasions is None else occasion)], True)
 
     def at(self, time: Any) -> State:
-        """For a tracing fit that forgets by the clock: a view of the state at a later time, without practice."""
+        """The state later on, without practice: at a time, for tracing by the clock, or a Transition's occasion."""
+        if self._scorer._occasions is not None:
+            return self._after([Answer(None, None, time)], True)
         if not self._scorer._timed:
             raise DataError("This fit knows nothing of time. Fit pc.Tracing to a log with timestamps.")
-        return replace(self, _belief=self._belief.after([Taken((), (), seconds(time))]))
+        if (when := seconds(time)) < min((own.when for own in self.history), default=when):
+            raise DataError("That time is before the student's first answer. Give a date, and not a duration.")
+        state = self._in_order(()) if when < self._now else self
+        return replace(state, _belief=state._belief.after([Taken((), (), when)]), _now=max(when, state._now))
+
+    def _in_order(self, more: Sequence[Answer]) -> State:
+        """Worked out anew, with the answers by their times. The history stays as it came."""
+        history = (*self.history, *more)
+        state = self._scorer._empty(self.group)._after(sorted(history, key=lambda own: own.when), False, warn=False)
+        return replace(state, history=history, _before=self._before)
 
     def _begin(self) -> State:
         return replace(self, _before=len(self.history))
@@ -206,37 +226,43 @@ class State:
             if given is None and not live:
                 raise DataError("This fit forgets by the clock, and these answers have no times. Give each its time.")
             return (when := clock.time() if given is None else seconds(given)), when
-        if scorer._occasions is None:
-            return None, math.nan
+        if scorer._occasions is None:  # kept for a later fit
+            return (seconds(given) if isinstance(given, date | np.datetime64) else given), math.nan
         place = occasion if given is None else int(positions([given], scorer._occasions)[0])
         if place < max(occasion, 0):
             raise DataError(f"Name the answer's occasion, from {listed(scorer._occasions[max(occasion, 0) :], 8)}.")
         return as_text(scorer._occasions[place]), place
 
     def _after(self, answers: Iterable[Answer], live: bool, numbers: Any = None, warn: bool = True) -> State:
-        scorer, since, occasion = self._scorer, self._since, self._occasion
-        history, aside, answered, steps = [], [], list(self._answered), []
+        scorer, since, occasion, now, late = self._scorer, self._since, self._occasion, self._now, False
+        history, aside, answered, skipped, steps = [], [], list(self._answered), list(self._skipped), []
         for item, score, given in answers:
-            j = scorer._place(item)
+            j, score = scorer._place(item), score.item() if isinstance(score, np.ndarray) else score
             rows = None if j < 0 else taken(scorer._q, j, score, scorer._keys[j])
-            if j >= 0 and rows is None:
-                continue
-            stored, when = self._when(given, live or j < 0, occasion)
-            if scorer._occasions is not None and when > occasion and rows is not None:
-                since, occasion = len(answered), int(when)
-            history.append(Answer(item if j < 0 else scorer._labels[j], score, stored))
-            if rows is None or (not scorer._repeats and j in answered[since:]):
-                aside.append((item, UNKNOWN if rows is None else REPEAT))
+            stored, when = self._when(given, live or rows is None, occasion)
+            if scorer._occasions is not None and when > occasion:
+                since, occasion, skipped = len(answered), int(when), []
+                steps.append(Taken((), (), when))
+            elif scorer._timed and rows is not None:
+                now, late = max(now, when), late or when < now
+            history.append(Answer(item if j < 0 else scorer._labels[j], None if j >= 0 and not rows else score, stored))
+            if rows is None:
+                skipped += [j] * (j >= 0)
+                aside += [(item, UNKNOWN)] * (j < 0 and item is not None)
+            elif not scorer._repeats and j in answered[since:]:
+                aside.append((item, REPEAT))
             else:
                 answered.append(j)
                 steps.append(Taken(*rows, when))
         if aside and warn:
             message = "; ".join(dict.fromkeys(why for _, why in aside))
             warnings.warn(f"Set aside the answer to {listed(own for own, _ in aside)}: {message}.", DataWarning, 3)
+        if late:
+            return self._in_order(history)
         belief = self._belief
         belief = belief.restored(steps, numbers) if numbers and isinstance(belief, Approximate) else belief.after(steps)
         more = self.history + tuple(history), self.set_aside + tuple(aside), tuple(answered)
-        return State(scorer, belief, self.group, *more, since, occasion, self._before)
+        return State(scorer, belief, self.group, *more, since, occasion, self._before, tuple(skipped), now)
 
     def mastery(self) -> pd.Series:
         """By attribute, as ``fit.mastery`` gives for the same answers."""
@@ -259,7 +285,7 @@ class State:
         if about is None and scorer._curriculum.is_practice if near is None else near:
             merit = merit * item_nearness(scorer._q, scorer._curriculum.nearness(self._met()))[0]
         if not repeat:
-            merit[list(self._answered[self._since :])] = -np.inf
+            merit[list(self._answered[self._since :] + self._skipped)] = -np.inf
         return merit if allowed is None else np.where(allowed, merit, -np.inf)
 
     def next_item(

@@ -23,15 +23,24 @@ def by_item(q: QMatrix, gains: np.ndarray, chance: np.ndarray) -> np.ndarray:
     return (reached * gains[q.rows] * (np.arange(q.rows.shape[1]) < q.sizes[:, None])).sum(axis=1)
 
 
+def _is_marked(score: Any, key: str) -> bool:
+    """Whether a score says right or wrong, although the item has a key, since it cannot be one of the options."""
+    if key.isalpha() and mark(key) in (RIGHT, WRONG):
+        return False
+    own = value(as_text(score))
+    return isinstance(score, bool | np.bool_) or own in ("correct", "incorrect") or (key.isalpha() and own in (0, 1))
+
+
 def taken(q: QMatrix, item: int, score: Any, key: str) -> tuple[list[int], list[bool]] | None:
     """The rows that a score takes, and which it gets right; None for no answer. With a key, it is the chosen option."""
     if type(score) is int and score in (0, 1) and not key and not isinstance(q, Steps):
         return [item], [score == 1]
     text, coding = as_text(score), Coding()
-    if (found := mark(text)) == BLANK:
+    found, chosen = mark(text), bool(key) and value(text) == value(key)
+    if found == BLANK and (score is None or not chosen):
         return None
-    if key and not (key.isalpha() and mark(key) not in (RIGHT, WRONG) and found in (RIGHT, WRONG)):
-        given, coding = 1.0 if value(text) == value(key) else -2.0, Coding(options=pd.Index([text], dtype=object))
+    if chosen or (key and not _is_marked(score, key)):
+        given, coding = 1.0 if chosen else -2.0, Coding(options=pd.Index([text], dtype=object))
     else:
         most, number = q.full_marks[item], value(text)
         given = number if isinstance(number, float) else {RIGHT: most, WRONG: 0.0}.get(found, np.nan)

@@ -53,7 +53,7 @@ class TracedBelief:
         tables, met, clock, time, entries = self.tables, set(self.met), self.clock, self.time, []
         for rows, right, when in answers:
             if tables.timed:
-                clock, time = clock + (round(when - time) if when > time else 0), when
+                clock, time = clock + (round(when - time) if when > time else 0), np.fmax(when, time)
             for n, row in enumerate(rows):
                 flags = STAYS * (tables.stays[row] and n + 1 < len(rows))
                 entries.append((row, 2 * row + (rows[0] in met), right[n], flags, clock))

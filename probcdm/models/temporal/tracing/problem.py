@@ -26,6 +26,7 @@ from probcdm.runtime import progress_bar
 
 ROUNDS, STEPS, PROBES = 2, 12, 6  # of the pilot fit
 RESUMED_PROBES = 4
+OUTGROWN = 1.2  # times the answers that an earlier prior was learnt from: beyond, the fit is cold
 PILOT_ANSWERS, PILOT_STUDENTS = 80, 50  # the least for each parameter, and in all
 SPREAD_WORTH = 2  # attributes or items that SPREAD counts for
 MOST_DRAWS = 64  # that a mean is taken over
@@ -100,11 +101,9 @@ class BoundEquations(BoundModel):
         return {name: value[None] for name, value in self._centres().items()}
 
     def resume(self, values: Values, spread: Values, learnt: Values) -> None:
-        self.resumed, self._start, self._earlier = (
-            True,
-            one(values, 0),
-            {k: v.to(self.device) for k, v in learnt.items()},
-        )
+        if self.n_answers <= OUTGROWN * learnt.get("answers", 0):
+            self.resumed, self._start = True, one(values, 0)
+            self._earlier = {name: value.to(self.device) for name, value in learnt.items()}
 
     def information(self, at: Values | None = None) -> Values:
         own = self._information if at is None else self._probed(at, 0)
@@ -128,11 +127,13 @@ class BoundEquations(BoundModel):
         return space.values(torch.stack([lbfgs.value_and_gradient(signed, z)[1] ** 2 for _ in probes]).mean(0))
 
     def learn(self) -> Values:
-        """From some of the students, if they have answers enough for every parameter."""
         if self.resumed:
             self.hold(learnt := self._earlier | self._share_right())
-            self.hold(learnt := learnt | self._spreads())
             return learnt
+        return self._pilot() | {"answers": self.scores.new_tensor(self.n_answers)}
+
+    def _pilot(self) -> Values:
+        """From some of the students, if they have answers enough for every parameter."""
         counted = np.flatnonzero(self.weights * np.diff(self.timeline.starts))
         every = min(self.n_answers // (PILOT_ANSWERS * self.size), len(counted) // PILOT_STUDENTS)
         if every < 2:
