@@ -15,7 +15,7 @@ from scipy.stats import chi2
 import probcdm as pc
 from probcdm import evaluation as ev
 
-NAMES = ["ecpe", "fraction", "timss07", "mcmi", "roarpa", "pisa00", "timss07_rus", "timss11_aut"]
+NAMES = ["ecpe", "fraction", "timss07", "mcmi", "roarpa", "pisa00", "timss07_rus", "timss11_aut", "dtmr"]
 LEVEL = 0.05
 
 

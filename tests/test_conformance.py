@@ -149,7 +149,7 @@ OF_ESTIMATES = OF_COEFFICIENTS + "dif plot_convergence to_arviz "
 OF_ANSWERS = OF_PATTERNS + "compare(test) diagnosis_scores log_likelihoods plot_calibration prediction_scores() "
 OF_ANSWERS += "predictive_check replicate require_answers "
 OF_POPULATION = "correlations group_differences plot_prevalence prevalence "
-OF_READINESS = "class_reports ready recommend report student_table "
+OF_READINESS = "ready recommend report student_table "
 OF_MASTERY = (
     "diagnosis_scores doa held_back level_probabilities mastery passing_ratio plot_classes plot_hierarchy plot_mastery "
 )
@@ -164,10 +164,7 @@ REFUSED = {
     "pgmpy tables": OF_COEFFICIENTS + "dif",
     "no parameters": OF_ESTIMATES,
     "one student": OF_ESTIMATES + OF_PAIRS + "group_differences",
-    "no answers": OF_ESTIMATES
-    + OF_ANSWERS
-    + OF_POPULATION
-    + "category_probabilities() held_out() predict() report() class_reports()",
+    "no answers": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "category_probabilities() held_out() predict() report()",
     "no data": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "plausible_values",
     "transition": OF_PATTERNS + "diagnosis_scores",
     "transition by likelihood": OF_PATTERNS + "diagnosis_scores group_differences",
@@ -257,7 +254,7 @@ def calls(fit, folder):
     public = [(type(fit), name) for name in dir(type(fit)) if not name.startswith("_")]
     for owner, name in public + [(module, name) for module in (evaluation, reporting) for name in module.__all__]:
         function = getattr(owner, name)
-        if inspect.isclass(function) or name == "plot_dif":  # a result; and a plot that takes no fit
+        if inspect.isclass(function) or name in ("plot_dif", "class_reports"):  # takes no fit; repeats report
             continue
         if not inspect.isfunction(function):
             yield name, partial(getattr, fit, name)

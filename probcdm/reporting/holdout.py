@@ -21,6 +21,7 @@ from probcdm.models import Tracing
 from probcdm.reporting.choosing import spread_over
 
 FOLDS, FEW = 5, 4000  # with so few answers, each fold takes its turn if refits are quick
+SEED = 918_273_645  # not one that may have simulated the answers too
 ANSWERS, FOR_EACH_ITEM = 40_000, 100  # that a sample of the students is to have
 
 
@@ -72,7 +73,7 @@ def holdout(fit: Any, new: Responses | None = None) -> Holdout | None:
 
 
 def _at_random(data: Responses, folds: int) -> Iterator[tuple[Responses, Responses]]:
-    fold = (answer_places(data, 0) * FOLDS).astype(int)
+    fold = (answer_places(data, SEED) * FOLDS).astype(int)
     return ((data.keep_answers(fold != n), data.keep_answers(fold == n)) for n in range(folds))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +26,7 @@ MAX_REMARKED = 500  # items of a test that is fitted again with its keys reverse
 WEAK = 0.2  # a gap between masters and others below this says little
 ALIKE = 3  # the further weight of an item that needs the same attributes
 FEWEST = 5  # answers, that can be called all alike
+BACKWARDS = "Students who did well on the other items did worse on this one. Check its answer key."
 
 
 def statistic(name: str, fit: Any) -> Any:
@@ -56,10 +58,10 @@ def rest_correlation(model: Any, data: Responses) -> tuple[np.ndarray, np.ndarra
 
 
 class ItemReview:
-    """Of a fit's own answers or, if it has none, of new ones."""
+    """Of a fit's own answers, or of new ones."""
 
     def __init__(self, fit: Any, new: Responses | None = None) -> None:
-        self.whole = new is None or fit.data.origin is None  # a fit without its students takes no tests of misfit
+        self.whole = new is None or not (fit.data.n_answers or fit.data.origin)  # or it takes no tests of misfit
         if new is not None and self.whole:  # nothing was estimated, so it is as much a fit to these students
             fit = type(fit)(fit.model, new, fit.estimate, fit.prior, fit.seed, fit.device)
         self.fit, self.data, self.q = fit, fit.data if new is None else new, fit.model.qmatrix.by_item
@@ -136,7 +138,7 @@ class ItemReview:
             for j in np.flatnonzero(flags).tolist():
                 found.setdefault(j, []).append(reason if isinstance(reason, str) else reason(j))
 
-        add(self.backwards, "Students who did well on the other items did worse on this one. Check its answer key.")
+        add(self.backwards, BACKWARDS)
         if self.students >= ENOUGH and (misfit := statistic("item_fit", self.sample)) is not None:
             add(misfit["flagged"], "Its answers depart from the model. It may need other attributes than those listed.")
         if (drift := statistic("item_drift", self.fit)) is not None:
@@ -157,6 +159,14 @@ class ItemReview:
             ((high - low < WEAK) & varied) | self.useless,
             lambda j: f"It says little: {high[j]:.0%} {words[j]} with its attributes, {low[j]:.0%} without.",
         )
+        return found
+
+    def doubting(self, backwards: np.ndarray) -> ItemReview:
+        """With further items (J,) that look wrongly keyed for some students."""
+        found, more = copy.copy(self), np.flatnonzero(backwards & ~self.backwards).tolist()
+        vars(found)["faults"] = {j: [BACKWARDS] for j in more} | {
+            j: own for j, own in self.faults.items() if j not in more
+        }
         return found
 
     def items(self, data: Responses | None = None) -> list[dict[str, Any]]:

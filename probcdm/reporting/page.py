@@ -57,7 +57,8 @@ class Report:
     def __init__(self, diagnosis: Diagnosis, people: People, title: str | None = None, date: str | None = None) -> None:
         self.d, self.people, self.title = diagnosis, people, title or "Class report"
         self.date = str(date) if date else f"Made on {datetime.date.today():%Y-%m-%d}"
-        self.review = Review(diagnosis.fit, diagnosis.data)
+        self._fitted = Review(diagnosis.fit, None if diagnosis.fit.data.n_answers else diagnosis.data)
+        self.review = self._fitted.on(diagnosis.data)
         self.words = DEGREE_WORDS if diagnosis.degrees else PROBABILITY_WORDS
 
     @cached_property
@@ -78,7 +79,7 @@ class Report:
         found = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
         found.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
         found.filters |= {"number": "{:,}".format, "percent": "{:.0%}".format}
-        found.globals |= {"d": self.d, "words": self.words, "review": self.review, "date": self.date}
+        found.globals |= {"d": self.d, "words": self.words, "date": self.date}
         return found
 
     @cached_property
@@ -112,6 +113,8 @@ class Report:
         """The page's text: of everyone, or of one class and nobody else."""
         d, classes = self.d, {} if self.people.classes is None else self.people.members()
         whole = View(d, self.review, None if only is None else classes[only], only)
+        if only is not None:
+            whole.review = self._fitted.on(whole.data)
         choice = only is None and 1 < len(classes) <= min(MAX_VIEWS, MAX_VIEW_CELLS // d.q.shape[1])
         views = {name: View(d, self.review, rows, name) for name, rows in classes.items() if choice}
         listed = whole.rows[: most_listed(d)]
@@ -122,6 +125,7 @@ class Report:
             self._common,
             title=self.title if only is None else f"{self.title}: {only}",
             view=whole,
+            review=whole.review,
             classes=list(views),
             listed=len(listed),
             graph=bool(self._layers),
@@ -168,7 +172,7 @@ def report(
     fit : Fit
     path : path
     new : Responses, or anything that ``read_responses`` takes, optional
-        Other students than those fitted. Trust is still judged on the fitted answers, if the fit holds them.
+        Other students than those fitted. Trust is judged on the fitted answers, and on theirs.
     title : str, optional
     date : str or date, optional
         Of the test. By default the page says when it was made.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data import Responses
-from probcdm.data.labels import as_labels
+from probcdm.data.labels import as_labels, loosely
 from probcdm.data.readers.headers import bare
 from probcdm.data.survey import categories
 from probcdm.errors import DataError
@@ -19,19 +19,8 @@ NAME = re.compile(
     r"(student|pupil|learner|child)?s?(full|first|given|fore|last|family|sur|preferred|display)?name"
     r"|nom|prénom|nomcomplet|vorname|nachname|nombre|apellidos?|nome|cognome|naam|imię|nazwisko|姓名|名前|氏名"
 )
-CLASSES = [
-    "class",
-    "classname",
-    "classid",
-    "classcode",
-    "classroom",
-    "homeroom",
-    "tutorgroup",
-    "section",
-    "form",
-    "room",
-]
-CLASSES += ["klasse", "classe", "clase", "klas", "klasa", "turma", "班级", "クラス", "group"]
+CLASSES = ["class", "classname", "classid", "classcode", "classroom", "homeroom", "tutorgroup", "section", "form"]
+CLASSES += ["room", "klasse", "classe", "clase", "klas", "klasa", "turma", "班级", "クラス"]
 NO_CLASS = "No class"
 QUOTED = re.compile(r"""(?<!\w)(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)")(?!\w)""")
 
@@ -55,11 +44,14 @@ class People:
         if classes is not None:
             cells = data.column(classes, "classes")
             own, self.column = categories(cells).rename_categories(str), cells.name
-            self.classes = (
-                own.set_categories(own.categories.union([NO_CLASS], sort=False))
-                .fillna(NO_CLASS)
-                .remove_unused_categories()
-            )
+            usual: dict[str, str] = {}  # 7A, 7a and 7 A are one class, under its commonest spelling
+            spelt = {
+                name: usual.setdefault(loosely(name).replace(" ", ""), name)
+                for name in pd.Series(own).value_counts().index
+            }
+            order = dict.fromkeys([*(spelt[name] for name in own.categories), NO_CLASS])
+            named = pd.Series(own).map(spelt).astype(object).fillna(NO_CLASS)
+            self.classes = pd.Categorical(named, list(order)).remove_unused_categories()
         asked = [data.column(name, "show").name for name in ([show] if isinstance(show, str) else show)]
         self.shown = [name for name in dict.fromkeys([*self.names, *asked]) if name != self.column]
 

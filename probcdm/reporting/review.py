@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +14,16 @@ from probcdm.data import Responses
 from probcdm.data.labels import counted, listed
 from probcdm.reporting.holdout import Holdout, holdout
 from probcdm.reporting.item_review import ENOUGH, ItemReview, statistic
-from probcdm.result.consistency import consistency
+from probcdm.result.consistency import consistency, grouping
 from probcdm.result.transition_fit import CONFOUNDED, UNMEASURED, TransitionFit
 
 MAX_M2_ITEMS = 60
 MAX_TEST_ITEMS = 100  # in a larger bank, some item always says little
+UNSOLVED = 20  # answers, all wrong, that cast doubt on a key
 CONSISTENT = 3.5  # standard errors, which noise passes about once in a thousand
 NEARLY_ALL = 0.8  # of the marks: a class that gets so many may be alike because all are masters
+GROUPED = 1.1  # times as much as any two answers, those on one attribute must go together
+ODD = 0.08  # the share of students with unlikely answers, where 0.05 is expected
 CLOSE, FAR = 0.05, 0.15  # gaps between predicted and observed
 
 
@@ -30,13 +35,20 @@ class Check:
     level: str
     answer: str
 
+    @property
+    def rank(self) -> int:
+        return {"problem": 0, "caution": 1}.get(self.level, 2)
+
+
+def _gravest_first(checks: Iterable[Check]) -> list[Check]:
+    return sorted(checks, key=lambda check: check.rank)
+
 
 class Review:
-    """Of the fitted answers, whoever the report is about. A fit that holds none is judged on the new ones."""
+    """Of a fit and its own answers, or of it on ``new`` ones alone."""
 
     def __init__(self, fit: Any, new: Responses | None = None) -> None:
-        self.fit, self.q, self.origin = fit, fit.model.qmatrix.by_item, fit.data.origin
-        self.new = None if fit.data.n_answers else new
+        self.fit, self.new, self.q, self.origin = fit, new, fit.model.qmatrix.by_item, fit.data.origin
         self.of_items = ItemReview(fit, self.new)
         self.students = self.of_items.students if self.origin is None else self.origin.students
 
@@ -54,8 +66,21 @@ class Review:
     def checks(self) -> list[Check]:
         """The gravest first."""
         found = [self._differences(), self._keys(), self._converged(), self._size(), self._coverage(), self._calls()]
-        found += [self._misfit(), self._prediction(), self._calibration(), self._linked()]
-        return sorted(filter(None, found), key=lambda check: {"problem": 0, "caution": 1}.get(check.level, 2))
+        found += [self._misfit(), self._odd(), self._prediction(), self._calibration(), self._linked()]
+        return _gravest_first(filter(None, found))
+
+    def on(self, data: Responses) -> Review:
+        """With the doubts that these students' answers raise: a sound model cannot vouch for a class that guessed."""
+        if data is self.of_items.data or not data.n_answers:
+            return self
+        own, both = Review(self.fit, data), copy.copy(self)
+        both.of_items = self.of_items.doubting(own.of_items.backwards)
+        checks = {check.question: check for check in self.checks}
+        for check in filter(None, (own._keys(), own._calibration())):
+            if check.rank < checks.get(check.question, replace(check, level="good")).rank:
+                checks[check.question] = replace(check, answer=f"{check.answer} This concerns the students here.")
+        vars(both)["checks"] = _gravest_first(checks.values())
+        return both
 
     @property
     def trust(self) -> str:
@@ -63,12 +88,21 @@ class Review:
         return {"problem": "no", "caution": "care"}.get(self.checks[0].level, "yes")
 
     @cached_property
+    def _latest(self) -> Responses:
+        """The answers on which the reported mastery rests most."""
+        data = self.of_items.data
+        if not isinstance(self.fit, TransitionFit) or self.new is not None:
+            return data
+        log = data.as_declared().log()
+        return data.as_declared().with_log(log.take(log.occasion == self.fit.occasions.get_loc(self.fit.last_occasion)))
+
+    @cached_property
     def _consistent(self) -> bool | None:
         """None where nothing about the items was learnt from answers."""
         fit = self.fit
         if not fit.estimate.draws or len(getattr(fit.model, "fixed", ())) == len(fit.model.qmatrix.items):
             return None
-        return (consistency(fit.model, fit.data) if self.origin is None else self.origin.consistency) > CONSISTENT
+        return (consistency(fit.model, self._latest) if self.origin is None else self.origin.consistency) > CONSISTENT
 
     def _differences(self) -> Check | None:
         question = "Do the answers show real differences between students?"
@@ -77,20 +111,24 @@ class Review:
         if self._consistent:
             return Check(question, "good", "Yes. A student's answers go together far more than chance would make them.")
         answer = "No. A student's answers go together no more than chance would make them, so "
-        if self.of_items.right.sum() >= NEARLY_ALL * self.of_items.answers.sum():
+        answers, right = (own.sum() for own in self.fit.model.tallies(self._latest))
+        if right >= NEARLY_ALL * answers:
             return Check(question, "caution", answer + "do not rank students by them. Most of the answers were right.")
         advice = "Check the marking, and that the test was not too hard; with few students, add more."
         return Check(question, "problem", answer + f"who is called a master may be luck. {advice}")
 
     def _keys(self) -> Check:
         question, items = "Are the items marked rightly?", self.of_items
-        doubted = items.backwards if items.backwards.any() else items.useless & (len(self.q.items) <= MAX_TEST_ITEMS)
-        if doubted.any():
-            how = "worse" if items.backwards.any() else "no better"
-            answer = f"Perhaps not: on {listed(self.q.items[doubted])}, the stronger students did {how}. "
-            return Check(
-                question, "caution", answer + "Check the answer key. If it is wrong, re-mark and run this again."
-            )
+        test = len(self.q.items) <= MAX_TEST_ITEMS
+        unsolved = (items.answers >= UNSOLVED) & (items.right == 0) & (self.fit.model.qmatrix.full_marks == 1)
+        for doubted, sign in (
+            (items.backwards, "the stronger students did worse"),
+            (unsolved & test, "nobody was right"),
+            (items.useless & test, "the stronger students did no better"),
+        ):
+            if doubted.any():
+                advice = "Check the answer key. If it is wrong, re-mark and run this again."
+                return Check(question, "caution", f"Perhaps not: on {listed(self.q.items[doubted])}, {sign}. {advice}")
         return Check(question, "good", "Nothing points to a wrong answer key.")
 
     def _converged(self) -> Check:
@@ -101,7 +139,7 @@ class Review:
         return Check(question, "problem", f"No. It stopped before its estimates had settled. {advice}")
 
     def _size(self) -> Check:
-        question, who = "Are there enough students?", f"{self.students:,} students"
+        question, who = "Are there enough students?", counted(int(self.students), "student")
         if not self.fit.estimate.draws:
             return Check(question, "info", "Nothing was learnt from them: the results rest on the given tables.")
         if self.students >= ENOUGH:
@@ -139,13 +177,11 @@ class Review:
 
     def _misfit(self) -> Check | None:
         question = "Does the model describe these answers?"
-        if self.fit.graded or self.fit.model.temporal:
-            return None
         if self.of_items.students < ENOUGH:
             return Check(question, "info", f"Not tested: that takes about {ENOUGH} students.")
         whole = statistic("model_fit", self.of_items.sample) if self.q.shape[0] <= MAX_M2_ITEMS else None
         if whole is None:
-            return Check(question, "info", "Not tested: the report's test does not suit this model and these answers.")
+            return self._grouped()
         figures = f"RMSEA {whole.rmsea:.3f}, SRMSR {whole.srmsr:.3f}"
         if self.of_items.sample is not self.of_items.fit:
             figures += f", on a sample of {len(self.of_items.sample.data):,} students"
@@ -154,6 +190,27 @@ class Review:
         level = "problem" if whole.rmsea >= 0.08 else "caution"
         answer = f"Some items go together in ways that it does not expect ({figures}). Check what each item needs."
         return Check(question, level, ("No. " if level == "problem" else "Only roughly. ") + answer)
+
+    def _grouped(self) -> Check:
+        """A rougher test, for any model."""
+        question = "Do the items need the attributes that are listed?"
+        if (ratio := grouping(self.fit.model, self._latest)) is None:
+            return Check(question, "info", "Not tested: too few items share an attribute, or too few differ.")
+        if ratio >= GROUPED:
+            return Check(question, "good", "It seems so. Items that share an attribute go together more than others.")
+        answer = "Items that share an attribute go together hardly more than others. Check what each item needs."
+        return Check(question, "caution", f"{answer} The separate attributes may say little beyond a total score.")
+
+    def _odd(self) -> Check | None:
+        if (people := statistic("person_fit", self.of_items.sample)) is None:
+            return None
+        odd = (people["p_value"].dropna() < 0.05).to_numpy()
+        if odd.sum() <= max(ODD * len(odd), 0.05 * len(odd) + 3 * (0.05 * len(odd)) ** 0.5):
+            return None
+        answer = (
+            f"Perhaps not: {odd.mean():.0%} answered in a way that fits no pattern of mastery, where chance gives 5%."
+        )
+        return Check("Did the students answer in earnest?", "caution", f"{answer} Some may have guessed or given up.")
 
     @cached_property
     def growth(self) -> pd.DataFrame | None:
@@ -180,13 +237,11 @@ class Review:
         def than(gain: float, z: float, rival: str) -> str:
             if abs(z) < 2:
                 return f"about as well as {rival}"
-            return (
-                f"{'better' if z > 0 else 'worse'} than {rival} ({abs(gain):.0%} {'less' if z > 0 else 'more'} error)"
-            )
+            return f"better than {rival} ({gain:.0%} less error)" if z > 0 else f"worse than {rival}"
 
-        which = "each student's last answers" if self.holdout.later else "answers"
+        which = "of the students' last answers, which" if self.holdout.later else "answers that"
         answer = (
-            f"On {len(self.holdout.table):,} of the {which} that the model had never seen, it did "
+            f"On {len(self.holdout.table):,} {which} the model had never seen, it did "
             f"{than(over_means, z_means, 'the average of each item')}, and "
             f"{than(over_score, z_score, 'a single score for each student')}."
         )

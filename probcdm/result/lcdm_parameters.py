@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from probcdm.data import Responses
+from probcdm.data.survey import Survey
 from probcdm.inference import EM, Engine, Estimate, QuasiNewton
 from probcdm.inference.density import MAX_DENSE, Density
 from probcdm.marginal.protocols import Posterior, Tables, log_chances
@@ -22,7 +23,7 @@ from probcdm.result import information, posteriors, resampling
 from probcdm.result.base import Fit
 from probcdm.result.laplace import Laplace
 from probcdm.result.population.estimates import Draws
-from probcdm.runtime import cached, isolated
+from probcdm.runtime import cached, isolated, progress_bar
 
 MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
 DRAWS, DRAWS_WORK = (40, 400), 2e8  # for the items' part of an interval: fewest and most, and the cells to spend
@@ -87,7 +88,20 @@ class ParameterFit(Fit):
         """The mode under the full weights, and then under each replicate's."""
         assert self.data.survey.replicates is not None
         with isolated(0, self.device):
+            if self.estimate.learnt:
+                return self._relearnt(self.data.survey.replicates)
             return resampling.replicated(self.problem, self.point, self.prior, self.data.survey.replicates)
+
+    def _relearnt(self, replicates: np.ndarray) -> Values:
+        """Each under the prior that its own weights give: a held prior would hide part of the error."""
+        weights, each = np.ones(len(self.data)) if self.data.weights is None else self.data.weights, []
+        with progress_bar("Refits", 1 + replicates.shape[1]) as bar:
+            for times in (1, *replicates.T):
+                problem = self.model.bind(replace(self.data, weights=weights * times, survey=Survey()), self.device)
+                problem.learn()
+                each.append(EM(tolerance=resampling.FINE, start=self.point).run(problem, True).draws)
+                bar.update()
+        return {name: torch.cat([own[name] for own in each]) for name in self.point}
 
     @cached
     def _spread(self) -> Draws | None:

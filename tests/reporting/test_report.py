@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import small_q
+from verdicts import sound
 
 import probcdm as pc
+from probcdm.reporting.people import People
 from probcdm.reporting.review import Review
 
 
@@ -115,3 +117,24 @@ def test_a_wrong_option_that_many_chose_is_listed(small, tmp_path):
     first, shares = Review(fit).of_items.distractors(fit.data)[0], (chosen == "C").mean()
     assert (first["item"], first["option"], first["share"]) == (shares.idxmax(), "C", pytest.approx(shares.max()))
     assert "Wrong answers that many chose" in pc.reporting.report(fit, tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_sound_model_does_not_vouch_for_other_students_answers(fit, small):
+    good = small.responses.to_frame().iloc[:100].rename("new {}".format)
+    noise = good * 0 + np.random.default_rng(0).integers(0, 2, good.shape)
+    reviews = [Review(fit).on(fit.responses(own)) for own in (good, noise, good.assign(i4=1 - good["i4"]))]
+    assert [review.trust for review in reviews[:2]] == ["yes", "no"]
+    assert reviews[2].trust != "yes" and reviews[2].of_items.items()[0]["item"] == "i4"
+
+
+def test_a_shuffled_qmatrix_is_doubted_without_m2_and_so_is_an_item_that_nobody_solved():
+    q, answers = sound(np.random.default_rng(0), 400, each=16)
+    shuffled, unsolved = np.random.default_rng(1).permutation(q), answers * (np.arange(64) > 0)
+    cases = (q, answers), (shuffled, answers), (q, unsolved)
+    assert [Review(pc.fit(pc.LCDM(own), x, "em")).trust == "yes" for own, x in cases] == [True, False, False]
+
+
+def test_a_class_is_one_however_it_is_typed_and_a_group_is_not_a_class(small):
+    table = small.responses.to_frame().iloc[:4].assign(group="support")
+    assert People(pc.read_responses(table)).classes is None
+    assert list(People(pc.read_responses(table.assign(room=["7A", "7a", "7A", "7 A"]))).members()) == ["7A"]

@@ -43,6 +43,12 @@ def visit(request):
     with api.sync_playwright() as driver:
         options = {"args": OFFLINE} if name == "chromium" else {"channel": "moz-firefox"}
         browser = getattr(driver, name).launch(executable_path=program, **options)
+        try:
+            browser.new_page().close()
+        except api.Error as error:
+            if "unknown command" not in str(error):
+                raise
+            pytest.skip(f"this Playwright cannot drive this {name}")
         yield visit
         browser.close()
 

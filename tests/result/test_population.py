@@ -118,17 +118,18 @@ def test_each_scheme_of_replicates_gets_its_own_factor(scheme):
     assert found["se"].iloc[0] == pytest.approx(expected**0.5, rel=0.015)
 
 
-def test_the_jackknife_is_that_of_refits_made_by_hand():
+@pytest.mark.parametrize("prior", [False, True])
+def test_the_jackknife_is_that_of_refits_made_by_hand(prior):
     answers, about = drawn(1500, weighted=True, schools=12)
     zone, half, model = about["school"] // 2, about["school"] % 2, pc.LCDM(Q, "dina")
 
     def by_hand(times):
-        fit = pc.fit(model, answers, pc.inference.EM(tolerance=1e-6), False, weights=about["weight"] * times)
+        fit = pc.fit(model, answers, pc.inference.EM(tolerance=1e-6), prior, weights=about["weight"] * times)
         return np.r_[fit.class_probabilities() @ model.patterns, fit.item_parameters()["estimate"]]
 
     whole = by_hand(1)
     expected = np.linalg.norm([by_hand(np.where(zone == z, 2 * half, 1)) - whole for z in range(6)], axis=0)
-    fit = pc.fit(model, answers, "em", False, weights=about["weight"], replicates=(zone, half))
+    fit = pc.fit(model, answers, "em", prior, weights=about["weight"], replicates=(zone, half))
     np.testing.assert_allclose(np.r_[fit.prevalence()["se"], fit.item_parameters()["se"]], expected, rtol=0.02)
 
 
