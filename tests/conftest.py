@@ -18,6 +18,11 @@ if (SHARED / "data" / "upstream").is_dir():
     os.environ.setdefault("PROBCDM_DATA", str(SHARED / "data" / "upstream"))
 
 
+def mostly_slow(cases, *quick):
+    """These cases as parameters, all but the quick ones marked slow."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case not in quick)) for case in cases]
+
+
 def shared(path):
     """A file of the shared folder, or a skip."""
     if not (SHARED / path).exists():

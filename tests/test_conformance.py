@@ -11,6 +11,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from conftest import mostly_slow
 from matplotlib import pyplot
 
 import probcdm as pc
@@ -288,10 +289,11 @@ def numbers(result):
     return []
 
 
-SLOW = ("custom rule", "NeuralCD", "network of 10", "marks in HierCDF")
+QUICK = ["survey", "many draws", "eliminated network", "no parameters", "one student", "no answers", "no data"]
+QUICK += ["transition", "tracing", "marks", "options", "levels", "pooled HierCDF", "IRT"]
 
 
-@pytest.mark.parametrize("case", [pytest.param(case, marks=[pytest.mark.slow] * (case in SLOW)) for case in FITS])
+@pytest.mark.parametrize("case", mostly_slow(FITS, *QUICK))
 def test_every_call_works_or_is_refused(case, tmp_path):
     fit, refused, undefined = FITS[case](), set(), {}
     every = dict(calls(fit, tmp_path))

@@ -5,7 +5,7 @@ import runpy
 import nbclient
 import nbformat
 import pytest
-from conftest import ROOT, dataset, shared
+from conftest import ROOT, dataset, mostly_slow, shared
 from scipy import stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
@@ -35,6 +35,7 @@ def test_a_custom_engine_fits_both_models():
     assert (main("inference/custom_engine.py")(300, 120)["log_loss"] < 0.56).all()
 
 
+@pytest.mark.slow
 def test_the_pso_study(tmp_path):
     table = main("inference/pso_paper.py")(["--runs=1", "--jobs=1", f"--out={tmp_path}"])
     assert table.loc["our swarm", ("class", "rmse")] < 0.03
@@ -69,6 +70,7 @@ def test_the_calibration_studies():
     assert losses[25, "default"] < losses[25, "likelihood"]
 
 
+@pytest.mark.slow
 def test_the_local_maxima_study():
     dataset("fraction")
     table = main("inference/local_maxima.py")(["--runs=1", "--effort=0.01"])
@@ -89,7 +91,7 @@ def test_the_engines_side_by_side():
 NOTEBOOKS = ["hierarchies", "engines", "posterior", "occasions", "practice", "survey"]
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize("name", mostly_slow(NOTEBOOKS, "hierarchies"))
 def test_a_notebook_runs_and_is_stored_with_plots(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]

@@ -97,6 +97,7 @@ def test_the_recovery_study(monkeypatch, capsys):
     assert rows == [[shape, "1", "0", "0"] for shape in ("linear", "convergent", "divergent", "empty")]
 
 
+@pytest.mark.slow
 def test_the_error_rate_studies(monkeypatch, capsys):
     dataset("timss07")
     rows = study(monkeypatch, capsys, "error_rates.py", "analytic")

@@ -184,6 +184,7 @@ def use_everything(model, data, engine, tmp_path, **options):
     ],
     ids=lambda value: type(value).__name__,
 )
+@pytest.mark.slow
 def test_no_tensor_is_made_on_the_wrong_device(small, model, engine, tmp_path):
     results = use_everything(model, small.responses.take(np.arange(100)), engine, tmp_path)
     assert all(np.isfinite(table.to_numpy(dtype=float)).all() for table in results)

@@ -78,6 +78,7 @@ def test_gibbs_and_svi_agree_on_merged_classes_and_groups():
     ("rule", "structure"),
     [("dino", "independent"), ("acdm", "loglinear"), ("crum", "higher-order"), ("rrum", "saturated")],
 )
+@pytest.mark.slow
 def test_svi_and_nuts_agree_and_stay_monotone(rule, structure):
     model = pc.LCDM(small_q(), rule, structure)
     data = pc.simulate(model, 800).responses

@@ -18,6 +18,7 @@ Shape = honesty.Shape
 pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_study():
     shapes = [Shape(8, 30), Shape(10, 100), Shape(6, 100, "two"), Shape(5, 100, items="uneven")]
     table = honesty.study(shapes, students=200, jobs=1)
@@ -42,6 +43,7 @@ def test_the_mode_takes_over_without_a_jump():
     assert (sampled.mastery() - mode.mastery()).abs().mean(axis=None) < 0.01
 
 
+@pytest.mark.slow
 def test_seeds_agree_on_fraction():
     fraction = dataset("fraction")
     first, second = (pc.fit(pc.LCDM(fraction.qmatrix), fraction.responses, seed=seed) for seed in (0, 1))

@@ -87,6 +87,7 @@ def test_published_maxima(name, best, parameters):
             assert (p.groupby([*reached[:, j].T]).nunique() == 1).all()
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_study_of_honesty():
     shapes = [Shape("marks", 400, 12, lumpy=True), Shape("marks", 400, 2, 0.5), Shape("options", 400)]
     table = study.study([*shapes, Shape("levels", 400)], 400)

@@ -269,6 +269,7 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     assert not (tmp_path / "out/growth.csv").exists()  # it described the earlier fit
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_study_of_honesty():
     study = runpy.run_path(str(ROOT / "inference/honesty_occasions.py"))
     usual, unchanged = (

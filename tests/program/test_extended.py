@@ -73,7 +73,9 @@ def test_a_shared_factor_counts_once_however_students_are_batched(small):
 
 
 @pytest.mark.parametrize(
-    "engine", [SVI(4000), NUTS(chains=6, draws=100, max_draws=100, warmup=60)], ids=["svi", "nuts"]
+    "engine",
+    [SVI(4000), pytest.param(NUTS(chains=6, draws=100, max_draws=100, warmup=60), marks=pytest.mark.slow)],
+    ids=["svi", "nuts"],
 )
 def test_an_added_site_has_its_known_posterior(few, engine):
     def side(values):

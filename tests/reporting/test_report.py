@@ -138,3 +138,10 @@ def test_a_class_is_one_however_it_is_typed_and_a_group_is_not_a_class(small):
     table = small.responses.to_frame().iloc[:4].assign(group="support")
     assert People(pc.read_responses(table)).classes is None
     assert list(People(pc.read_responses(table.assign(room=["7A", "7a", "7A", "7 A"]))).members()) == ["7A"]
+
+
+def test_a_fifth_who_flip_coins_are_noticed():
+    random = np.random.default_rng(0)
+    q, answers = sound(random, 600, each=5)
+    answers[:120] = random.random((120, 20)) < 0.5
+    assert levels(pc.fit(pc.LCDM(q), answers, "em"))["Did the students answer in earnest?"] == "caution"
