@@ -4,7 +4,6 @@ python benchmarks/live.py [steps] [bank] [warm] [--data FOLDER]
 """
 
 import argparse
-import subprocess
 import time
 import warnings
 from functools import partial
@@ -70,15 +69,6 @@ def steps(folder, seed):
     return rows | {"Junyi's network": session(pc.fit(network, junyi.responses.take(np.arange(500))))}
 
 
-def cdcatr(folder, length):
-    """Its accuracy and milliseconds a step, if it is installed."""
-    command = ["Rscript", Path(__file__).with_suffix(".R"), folder / "sim_bank", str(length)]
-    try:
-        return map(float, subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-2:])
-    except (OSError, subprocess.SubprocessError):
-        return np.nan, np.nan
-
-
 def bank(folder, seed):
     (fit, answers, truth), rows, random = sim_bank(folder), {}, np.random.default_rng(seed)
     others = pc.simulate(fit, 5000, seed)
@@ -89,7 +79,6 @@ def bank(folder, seed):
     for length in (5, 10, 20):
         free, capped = (pc.AdaptiveTest(fit, length, exposure=cap).simulate(answers, truth) for cap in (None, 0.3))
         rows[length] = {"right": free.accuracy, "capped": capped.accuracy, "exposure": capped.exposure.max()}
-        rows[length] |= dict(zip(["cdcatR", "its ms"], cdcatr(folder, length), strict=True))
         randoms = [right(random.choice(answers.columns, length, replace=False)) for _ in range(100)]
         rows[length] |= {"form": right(pc.assemble(fit, length)), "best random form": max(randoms)}
     return rows

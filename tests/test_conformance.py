@@ -164,7 +164,7 @@ REFUSED = {
     "pgmpy prior": OF_COEFFICIENTS,
     "pgmpy tables": OF_COEFFICIENTS + "dif",
     "no parameters": OF_ESTIMATES,
-    "one student": OF_ESTIMATES + OF_PAIRS + "group_differences",
+    "one student": OF_ESTIMATES + OF_PAIRS + "group_differences plot_calibration()",
     "no answers": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "category_probabilities() held_out() predict() report()",
     "no data": OF_ESTIMATES + OF_ANSWERS + OF_POPULATION + "plausible_values",
     "transition": OF_PATTERNS + "diagnosis_scores",
@@ -289,8 +289,8 @@ def numbers(result):
     return []
 
 
-QUICK = ["survey", "many draws", "eliminated network", "no parameters", "one student", "no answers", "no data"]
-QUICK += ["transition", "tracing", "marks", "options", "levels", "pooled HierCDF", "IRT"]
+QUICK = ["survey", "eliminated network", "no parameters", "one student", "no answers", "no data"]
+QUICK += ["transition", "tracing", "marks", "HierCDF"]
 
 
 @pytest.mark.parametrize("case", mostly_slow(FITS, *QUICK))

@@ -5,7 +5,7 @@ import runpy
 import nbclient
 import nbformat
 import pytest
-from conftest import ROOT, dataset, mostly_slow, shared
+from conftest import ROOT, dataset, shared
 from scipy import stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::probcdm.ConvergenceWarning")
@@ -91,7 +91,8 @@ def test_the_engines_side_by_side():
 NOTEBOOKS = ["hierarchies", "engines", "posterior", "occasions", "practice", "survey"]
 
 
-@pytest.mark.parametrize("name", mostly_slow(NOTEBOOKS, "hierarchies"))
+@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.slow
 def test_a_notebook_runs_and_is_stored_with_plots(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]

@@ -132,6 +132,7 @@ def test_another_function_is_refused_and_an_equal_one_resumes(kind, tmp_path):
     assert pc.study(make(1), 3, jobs=1, resume=tmp_path)["kept"][0] == 7
 
 
+@pytest.mark.slow
 def test_a_study_resumes_in_a_new_process(tmp_path):
     script = """
 import sys, threading, torch, probcdm as pc

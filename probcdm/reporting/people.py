@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm.data import Responses
+from probcdm.data.by_student import VARIED
 from probcdm.data.labels import as_labels, loosely
 from probcdm.data.readers.headers import bare
 from probcdm.data.survey import categories
@@ -38,6 +39,7 @@ class People:
     def __init__(self, data: Responses, show: Sequence[Any] | str = (), classes: Any = None) -> None:
         carried, headers = data.carried, [bare(name) for name in data.carried]
         self.names = [name for name, header in zip(carried, headers, strict=True) if NAME.fullmatch(header)]
+        self._data, self._varied = data, [name for name in carried.attrs.get(VARIED, {}) if bare(name) in CLASSES]
         if classes is None:
             classes = next((carried.columns[headers.index(usual)] for usual in CLASSES if usual in headers), None)
         self.classes, self.column = None, classes if isinstance(classes, str) else None
@@ -58,6 +60,8 @@ class People:
     def members(self) -> dict[str, np.ndarray]:
         """Each class's students."""
         if self.classes is None:
+            for name in self._varied:
+                self._data.column(name, "classes")  # it says which student is in two
             raise DataError("No column says which class a student is in. Name one with classes= (--classes).")
         return dict(pd.Series(self.classes).groupby(self.classes, observed=True).indices)
 

@@ -157,6 +157,7 @@ def test_an_attribute_without_items_follows_the_graph(small):
 
 
 @pytest.mark.parametrize("interaction", INTERACTIONS)
+@pytest.mark.slow
 def test_every_interaction_and_baseline_learns_about_students(small, interaction):
     train, test = pc.evaluation.split_answers(small.responses)
     rows = pc.evaluation.prediction_scores(pc.fit(pc.HierCDF(small_q(), CHAIN, interaction), train), test)["auc"]

@@ -54,6 +54,7 @@ def test_seeds_agree_on_fraction():
 @pytest.mark.parametrize(
     "structure", ["saturated", "independent", "loglinear", "higher-order", Network(eliminate=True)], ids=str
 )
+@pytest.mark.slow
 def test_groups_cost_nothing_if_alike_and_gain_if_not(structure):
     ratios = []
     for gap in (0, 1):

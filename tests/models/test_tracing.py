@@ -222,7 +222,7 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     fit = pc.load("out/fit.nc")
     np.testing.assert_allclose(pd.read_csv("out/mastery.csv", index_col=0), fit.mastery(), atol=1e-4)
     np.testing.assert_allclose(pd.read_csv("out/rates.csv")["low"], fit.rates()["low"])
-    assert "forecast from earlier ones" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "last answers, which the model had never seen" in (tmp_path / "out/report.html").read_text("utf-8")
     assert "practice.csv" in run("score out log.csv --out scored --no-report")["files"]
     assert "classic" in run(fitting + "--model tracing --classic --no-prior --no-report")["model"]
     assert "--model tracing" in run(fitting + "--engine em", 1)["error"]

@@ -6,7 +6,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from conftest import small_q
+from conftest import mostly_slow, small_q
 
 import probcdm as pc
 from probcdm.inference import MAP, NUTS, SVI
@@ -28,7 +28,7 @@ def few(small):
     return small.responses.take(np.arange(60))
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", mostly_slow(ENGINES, "map", "svi"))
 @pytest.mark.parametrize(
     ("model", "site"),
     [

@@ -145,3 +145,10 @@ def test_a_fifth_who_flip_coins_are_noticed():
     q, answers = sound(random, 600, each=5)
     answers[:120] = random.random((120, 20)) < 0.5
     assert levels(pc.fit(pc.LCDM(q), answers, "em"))["Did the students answer in earnest?"] == "caution"
+
+
+def test_a_student_in_two_classes_is_named_as_the_cause(small):
+    log = small.responses.to_long().assign(room="7A")
+    log.loc[0, "room"] = "7B"
+    with pytest.raises(pc.DataError, match="7B"):
+        People(pc.read_responses(log)).members()

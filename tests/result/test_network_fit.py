@@ -173,6 +173,7 @@ def test_hard_edges_are_never_broken():
     assert np.isinf(fit.edge_strengths()["estimate"]).all()
 
 
+@pytest.mark.slow
 def test_a_small_network_takes_every_engine():
     model = pc.LCDM(small_q(), structure="network", hierarchy=TRIANGLE)
     data = pc.simulate(model, 200, seed=1).responses
