@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -116,18 +116,18 @@ class Attempts:
         """That error, if it also stops a static model from choosing among repeats."""
         return None if self.doubt is None or self.doubt.endswith(ONLY_CHANGE) else self.doubt
 
+    def _by_entry(self) -> dict[str, Any]:
+        names = "student", "item", "right", "position", "occasion", "mark"
+        return {name: own for name in names if (own := getattr(self, name)) is not None}
+
     def take(self, entries: np.ndarray) -> Attempts:
         """The entries at these positions, or where this mask is true."""
-        arrays = {name: getattr(self, name) for name in ("student", "item", "right", "position", "occasion", "mark")}
-        arrays = {name: own[entries] for name, own in arrays.items() if own is not None}
+        arrays = {name: own[entries] for name, own in self._by_entry().items()}
         return replace(self, **arrays, timing=self.timing.take(entries))
 
     def followed_by(self, other: Attempts) -> Attempts:
         """With more entries of the same source."""
-        names = ("student", "item", "right", "position", "occasion", "mark")
-        arrays = {
-            name: np.append(own, getattr(other, name)) for name in names if (own := getattr(self, name)) is not None
-        }
+        arrays: dict[str, Any] = {name: np.append(own, getattr(other, name)) for name, own in self._by_entry().items()}
         seconds = None if self.seconds is None or other.seconds is None else np.append(self.seconds, other.seconds)
         order = self.timing.read()._replace(rank=np.append(self.rank, other.rank), seconds=seconds)
         return replace(self, **arrays, timing=Timing(order))

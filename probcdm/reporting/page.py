@@ -109,9 +109,13 @@ class Report:
         parts = {name: str(getattr(macros, name)(view)) for name in ("size", "overview", "review_items")}
         return parts | {"order": view.order, "means": view.means}
 
+    @cached_property
+    def _classes(self) -> dict[str, np.ndarray]:
+        return {} if self.people.classes is None else self.people.members()
+
     def render(self, only: str | None = None) -> str:
         """The page's text: of everyone, or of one class and nobody else."""
-        d, classes = self.d, {} if self.people.classes is None else self.people.members()
+        d, classes = self.d, self._classes
         whole = View(d, self.review, None if only is None else classes[only], only)
         if only is not None:
             whole.review = self._fitted.on(whole.data)
@@ -135,13 +139,14 @@ class Report:
 
 def class_files(people: People) -> dict[str, str]:
     """For each class, a file's name that is safe everywhere, and differs from the others' in more than case."""
-    found: dict[str, str] = {}
+    found, taken = dict[str, str](), set[str]()
     for name in people.members():
         stem = own = re.sub(r"[\W_]+", "-", name).strip("-")[:60] or "class"
-        taken, copy = {loosely(file) for file in found.values()}, 1
+        copy = 1
         while loosely(f"report-{own}.html") in taken:
             own = f"{stem}-{(copy := copy + 1)}"
         found[name] = f"report-{own}.html"
+        taken.add(loosely(found[name]))
     return found
 
 

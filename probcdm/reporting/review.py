@@ -73,9 +73,9 @@ class Review:
         """With the doubts that these students' answers raise: a sound model cannot vouch for a class that guessed."""
         if data is self.of_items.data or not data.n_answers:
             return self
+        checks = {check.question: check for check in self.checks}  # first, so that the copy shares their refits
         own, both = Review(self.fit, data), copy.copy(self)
         both.of_items = self.of_items.doubting(own.of_items.backwards)
-        checks = {check.question: check for check in self.checks}
         for check in filter(None, (own._keys(), own._calibration())):
             if check.rank < checks.get(check.question, replace(check, level="good")).rank:
                 checks[check.question] = replace(check, answer=f"{check.answer} This concerns the students here.")

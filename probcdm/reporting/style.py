@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 # Blue against orange stays apart under every common kind of colour blindness.
 BLUE, ORANGE, PALE, GREY, INK = "#1f6aa5", "#d9771e", "#f2f0eb", "#8a94a0", "#1c2733"
 LINES = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]  # Okabe and Ito's
@@ -16,13 +14,6 @@ def mastery_colours() -> Any:
     from matplotlib.colors import LinearSegmentedColormap
 
     return LinearSegmentedColormap.from_list("mastery", [ORANGE, PALE, BLUE])
-
-
-def tint(mastery: float, strength: float = 1.0) -> str:
-    """The same colours as text, made paler by a strength below one."""
-    ends = np.array([list(bytes.fromhex(colour[1:])) for colour in (PALE, BLUE if mastery > 0.5 else ORANGE)])
-    share = abs(2 * mastery - 1) * strength
-    return "#" + bytes(np.rint([1 - share, share] @ ends).astype(np.uint8)).hex()
 
 
 def axes(ax: Any, width: float, height: float, **kind: Any) -> Any:
