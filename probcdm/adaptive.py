@@ -14,10 +14,10 @@ import pandas as pd
 from probcdm.data.labels import as_labels, listed, positions
 from probcdm.errors import DataError
 from probcdm.evaluation.printing import Printed, one_row
+from probcdm.progress import progress_bar
 from probcdm.result import Fit, State
 from probcdm.result.live.history import answers_of
 from probcdm.result.live.limits import Limits
-from probcdm.runtime import progress_bar
 from probcdm.settings import COUNT, FLAG, PROBABILITY
 from probcdm.simulation import simulate
 

@@ -20,7 +20,7 @@ from probcdm._version import __version__
 from probcdm.errors import DataError
 from probcdm.files import atomic, expanded
 from probcdm.fingerprint import fingerprint
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 
 T = TypeVar("T")
 WORKER_START = 8.0  # seconds of work below which starting processes costs more than it saves

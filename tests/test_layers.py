@@ -8,8 +8,8 @@ import networkx as nx
 import pytest
 from conftest import ROOT
 
-LAYERS = """errors settings files fingerprint runtime data numerics program marginal models inference parallel result
-fitting choosing scenario simulation planning evaluation adaptive reporting cli""".split()  # noqa: SIM905
+LAYERS = """errors settings files fingerprint progress numerics runtime data program marginal models inference
+parallel result fitting choosing scenario simulation planning evaluation adaptive reporting cli""".split()  # noqa: SIM905
 UNSEEN = {"numerics": {"data"}, "marginal": {"data"}, "inference": {"data", "marginal", "models"}}
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -16,7 +16,7 @@ from probcdm.numerics import lanczos, lbfgs
 from probcdm.program.priors import centres, spreads
 from probcdm.program.sites import Values, log_joint, outline, sample_sites
 from probcdm.program.unconstrained import Unconstrained
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 
 MAX_DENSE = 1500  # beyond this many parameters, correlations are not kept
 INSIDE = 4.0  # a start on a boundary is pulled in to this coordinate

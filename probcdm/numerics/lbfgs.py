@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from probcdm.progress import Bar
+
 MEMORY = 20
 PATIENCE = 5  # steps in a row that gain less than the tolerance
 LONGEST = 8.0  # step of any coordinate, in standard errors
@@ -26,7 +28,12 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def maximise(
-    objective: Callable[[Tensor], Tensor], z: Tensor, max_steps: int, tolerance: float, patience: int = PATIENCE
+    objective: Callable[[Tensor], Tensor],
+    z: Tensor,
+    max_steps: int,
+    tolerance: float,
+    patience: int = PATIENCE,
+    bar: Bar | None = None,
 ) -> tuple[Tensor, list[Tensor], bool]:
     """Climb from points (P, D). Returns the points, the objective at each step, and whether all stopped rising."""
     value, gradient = value_and_gradient(objective, z)
@@ -57,6 +64,9 @@ def maximise(
         z, gradient = torch.where(rose[:, None], z + s, z), torch.where(rose[:, None], slope, gradient)
         value = torch.where(rose, tried, value)
         history.append(value)
+        if bar is not None:
+            bar.reach(len(history) / max_steps)
+            bar.near(float((value - history[-patience - 1 :][0]).max()), patience * tolerance / 2)
         if (quiet >= patience).all():
             return z, history, True
     return z, history, False
@@ -69,10 +79,11 @@ def maximise_scaled(
     max_steps: int,
     tolerance: float,
     patience: int = PATIENCE,
+    bar: Bar | None = None,
 ) -> tuple[Tensor, list[Tensor], bool]:
     """As :func:`maximise`, with each coordinate measured in its own standard errors."""
     unit = LONGEST * information.rsqrt()
     u, history, converged = maximise(
-        lambda u: objective(z + unit * u), torch.zeros_like(z), max_steps, tolerance, patience
+        lambda u: objective(z + unit * u), torch.zeros_like(z), max_steps, tolerance, patience, bar
     )
     return z + unit * u, history, converged

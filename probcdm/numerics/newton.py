@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
+
+from probcdm.numerics import devices
 
 STIFFNESS = 1e6  # of an active constraint, against a curvature of trace one
 MAX_SWAPS = 15
@@ -14,27 +17,34 @@ MAX_SWAPS = 15
 def solve_quadratic(curvature: Tensor, pull: Tensor, a: Tensor, b: Tensor, active: Tensor) -> Tensor:
     """Minimise ``x'Hx / 2 - pull'x`` subject to ``a x >= b``, for a batch of small problems.
 
-    Active constraints act as stiff springs; one stays active while it is stretched. Problems leave the
-    batch as their active sets settle.
+    Active constraints act as stiff springs; one stays active while it is stretched. On the CPU, problems leave
+    the batch as their active sets settle. On a device all take every swap, since asking which are left would wait.
 
     Shapes: curvature (B, D, D) of trace about one; pull (B, D); a (B, E, D); b and active (B, E).
     """
     pull, b, active = pull.unsqueeze(-1), b.unsqueeze(-1), active.unsqueeze(-1)
-    result, open_ = None, torch.arange(len(pull), device=pull.device)
+    result, open_ = torch.empty_like(pull), torch.arange(len(pull), device=pull.device)
     for _ in range(MAX_SWAPS):
         springs = (a * (active * STIFFNESS)).mT
         x = torch.linalg.solve_ex(curvature.baddbmm(springs, a), pull.baddbmm(springs, b))[0]
-        result = x if result is None else result.index_copy_(0, open_, x)
+        result.index_copy_(0, open_, x)
         # A margin each way keeps rounding from switching a constraint on and off for ever.
         stretch = b.baddbmm(a, x, alpha=-1)
-        stretched = (stretch > 1e-8) | (active & (stretch > -1e-14))
-        changed = (stretched != active).any(1).nonzero()[:, 0]
-        if not len(changed):
-            break
-        kept = (t.index_select(0, changed) for t in (open_, curvature, pull, a, b, stretched))
-        open_, curvature, pull, a, b, active = kept
-    assert result is not None
+        before, active = active, (stretch > 1e-8) | (active & (stretch > -1e-14))
+        if devices.is_host(x.device):
+            if torch.equal(active, before):
+                break
+            changed = (active != before).any(1).nonzero()[:, 0]
+            open_, curvature, pull, a, b, active = (
+                own.index_select(0, changed) for own in (open_, curvature, pull, a, b, active)
+            )
     return result.squeeze(-1)
+
+
+@cache
+def _lengths(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The shares of a step that are tried."""
+    return torch.tensor([1.0, 0.5, 0.15, 0.02, 0.0], dtype=dtype, device=device)
 
 
 def newton_step(
@@ -56,7 +66,7 @@ def newton_step(
         move = solve_quadratic(
             curvature.flatten(0, -3), (gradient / scale).flatten(0, -2), a.flatten(0, -3), slack, slack > -1e-7
         ).view_as(x)
-    lengths = x.new_tensor([1.0, 0.5, 0.15, 0.02, 0.0]).view(-1, *[1] * x.ndim)
+    lengths = _lengths(x.dtype, x.device).view(-1, *[1] * x.ndim)
     tried = x + lengths * move.nan_to_num(0, 0, 0)
     score = objective(tried).nan_to_num(-torch.inf)
     if limits is not None:

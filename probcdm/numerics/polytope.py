@@ -17,7 +17,7 @@ TINY = 1e-12
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A matrix with few entries in a row: their columns and values, padded with zeros to (rows, width)."""
+    """A matrix with few entries in a row: their columns and values, padded with zeros to (..., width)."""
 
     index: Tensor
     value: Tensor
@@ -38,29 +38,30 @@ class SparseRows:
         index, value = (np.concatenate([entries[id(block)][i] for block in blocks]) for i in (0, 1))
         rows, widths = np.array([block.shape for block in blocks]).T
         index = index * (value != 0) + np.repeat(np.cumsum(widths) - widths, rows)[:, None]
-        return cls(torch.as_tensor(index, device=device), torch.as_tensor(value, device=device))
+        return cls(torch.as_tensor(np.ascontiguousarray(index), device=device), torch.as_tensor(value, device=device))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return (x[..., self.index] * self.value).sum(-1)
+        terms = x.index_select(-1, self.index.view(-1)).view(x.shape[:-1] + self.index.shape) * self.value
+        return terms.squeeze(-1) if self.index.shape[-1] == 1 else terms.sum(-1)
 
 
 @dataclass(frozen=True)
 class _Level:
-    """Coordinates whose bounds depend on earlier levels alone. A bound is ``offset - others(x)``."""
+    """Coordinates whose bounds depend on earlier levels alone.
+
+    ``offset + others(x)`` is (2, most, n): each one's lower bounds, and minus its upper ones, padded by repetition.
+    """
 
     coordinates: Tensor  # (n,)
     others: SparseRows
     offset: Tensor
-    rows: Tensor  # (2, n, most) the bounds below and above each coordinate, padded by repetition
-    bounded: Tensor  # (2, n)
-
-    @cached_property
-    def enclosed(self) -> bool:
-        return bool(self.bounded.all())
+    bounded: Tensor  # (2, n) below and above
+    enclosed: bool  # all of them, on both sides
 
     def bounds(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        limits = (self.offset - self.others(x))[..., self.rows]
-        return limits[..., 0, :, :].amax(-1), limits[..., 1, :, :].amin(-1)
+        limits = self.offset + self.others(x)
+        low, depth = (limits.amax(-2) if limits.shape[-2] > 1 else limits.squeeze(-2)).unbind(-2)
+        return low, -depth
 
 
 class Polytope(constraints.Constraint):
@@ -115,26 +116,28 @@ class Polytope(constraints.Constraint):
             if (deeper == depth).all():
                 break
             depth = deeper
-        levels = []
+        # One idle row comes last, for a side without any bound. Each other row is solved for its last coordinate.
+        lead = np.abs(value[:, :1])
+        others = [np.pad(own, ((0, 1), (0, 0))) for own in (index[:, 1:], -value[:, 1:] / lead)]
+        offset, levels = np.append(bound.cpu().numpy() / lead[:, 0], 0), []
         for level in range(depth.max() + 1):
             coordinates, own = np.flatnonzero(depth == level), np.flatnonzero(depth[last] == level)
             slot = (value[own, 0] < 0) * len(coordinates) + np.searchsorted(coordinates, last[own])
             count = np.bincount(slot, minlength=2 * len(coordinates))
             nth = np.minimum(np.arange(max(count.max(), 1)), np.maximum(count[:, None] - 1, 0))
-            order = np.append(np.argsort(slot, kind="stable"), 0)
-            table = order[(np.cumsum(count) - count)[:, None] + nth].reshape(2, len(coordinates), -1)
-            mine = torch.as_tensor(own, device=self.device)
-            lead = rows.value[mine, :1]
-            others = SparseRows(rows.index[mine, 1:], rows.value[mine, 1:] / lead)
-            offset = bound[mine] / lead[:, 0]
-            if not len(own):  # one idle row, so that there is something to index
-                others = SparseRows(mine.new_zeros(1, 1), bound.new_zeros(1, 1))
-                offset = bound.new_zeros(1)
-            at, table, bounded = (
-                torch.as_tensor(a, device=self.device) for a in (coordinates, table, count.reshape(2, -1) > 0)
-            )
-            levels.append(_Level(at, others, offset, table, bounded))
+            table = np.append(own[np.argsort(slot, kind="stable")], -1)[(np.cumsum(count) - count)[:, None] + nth]
+            table = table.reshape(2, len(coordinates), -1).swapaxes(1, 2)
+            arrays = coordinates, others[0][table], others[1][table], offset[table], count.reshape(2, -1) > 0
+            at, columns, factors, *rest = (torch.as_tensor(a.copy(), device=self.device) for a in arrays)
+            levels.append(_Level(at, SparseRows(columns, factors), rest[0], rest[1], bool(count.all())))
         return levels
+
+    @cached_property
+    def bounded(self) -> tuple[Tensor, Tensor]:
+        """(D,) twice: which coordinates have a bound below, and which above."""
+        order = torch.cat([level.coordinates for level in self.levels]).argsort()
+        below, above = torch.cat([level.bounded for level in self.levels], 1)[:, order]
+        return below, above
 
     def project(self, x: Tensor) -> Tensor:
         """A point of the set near ``x``: each coordinate in turn is moved within its bounds."""
@@ -158,21 +161,20 @@ class PolytopeTransform(transforms.Transform):
 
     def with_jacobian(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The transform and its log-determinant in one pass."""
-        x, total = torch.zeros_like(z), z.new_zeros(z.shape[:-1])
+        up, down = logsigmoid(z), logsigmoid(-z)
+        x, share, spans, (below, above) = torch.zeros_like(z), up.exp(), [], self.polytope.bounded
         for level in self.polytope.levels:
-            (below, above), own = level.bounded, z[..., level.coordinates]
-            low, high = level.bounds(x)
-            up, down = logsigmoid(own), logsigmoid(-own)
+            at, (low, high) = level.coordinates, level.bounds(x)
             if level.enclosed:
-                span = (high - low).clamp(min=TINY)
-                placed, volume = low.addcmul(span, up.exp()), span.log() + up + down
+                spans.append(high - low)
+                placed = low.addcmul(spans[-1], share.index_select(-1, at))
             else:
-                span = torch.where(below & above, high - low, 1).clamp(min=TINY)
-                raised = low + torch.where(above, span * up.exp(), -down)
-                placed = torch.where(below, raised, torch.where(above, high + up, own))
-                volume = span.log() + below * up + above * down
-            x, total = x.index_copy(-1, level.coordinates, placed), total + volume.sum(-1)
-        return x, total
+                floor, ceiling = level.bounded
+                spans.append(torch.where(floor & ceiling, high - low, 1))
+                raised = low + torch.where(ceiling, spans[-1] * share[..., at], -down[..., at])
+                placed = torch.where(floor, raised, torch.where(ceiling, high + up[..., at], z[..., at]))
+            x = x.index_copy(-1, at, placed)
+        return x, torch.cat(spans, -1).clamp(min=TINY).log().sum(-1) + (below * up).addcmul(above, down).sum(-1)
 
     def _call(self, z: Tensor) -> Tensor:
         return self.with_jacobian(z)[0]

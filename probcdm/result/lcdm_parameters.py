@@ -19,11 +19,12 @@ from probcdm.marginal.protocols import Posterior, Tables, log_chances
 from probcdm.models import LCDM
 from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.program.sites import Values
+from probcdm.progress import progress_bar
 from probcdm.result import information, posteriors, resampling
 from probcdm.result.base import Fit
 from probcdm.result.laplace import Laplace
 from probcdm.result.population.estimates import Draws
-from probcdm.runtime import cached, isolated, progress_bar
+from probcdm.runtime import cached, isolated
 
 MAX_LAPLACE_WORK = 1e10  # cells of E-step: the curvature takes one E-step for each parameter
 DRAWS, DRAWS_WORK = (40, 400), 2e8  # for the items' part of an interval: fewest and most, and the cells to spend

@@ -12,7 +12,7 @@ from probcdm.inference.em.engine import squarem
 from probcdm.inference.em.step import EMStep
 from probcdm.inference.protocols import LatentClassProblem
 from probcdm.program.sites import Values
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 
 REPLICATES = 100
 CELLS = 2**22  # of the weights and parameters of one batch
@@ -28,9 +28,11 @@ class _Reweighted(EMStep):
         super().__init__(problem, prior, as_start=True)
         self.weights = weights
 
-    def __call__(self, x: Tensor, moved: bool = False, float32: bool = False) -> tuple[Tensor, Tensor]:
-        objective, onward = self.weighted(x[:, :-1], moved, float32, self.weights[x[:, -1].long()])
-        return objective, torch.cat([onward, x[:, -1:]], 1)
+    def _step(
+        self, x: Tensor, moved: bool, float32: bool, weight: Tensor | None = None
+    ) -> tuple[Values, Tensor, Tensor]:
+        values, log_likelihood, onward = super()._step(x[:, :-1], moved, float32, self.weights[x[:, -1].long()])
+        return values, log_likelihood, torch.cat([onward, x[:, -1:]], 1)
 
 
 def bootstrap(

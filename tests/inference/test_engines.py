@@ -128,7 +128,7 @@ def test_what_cannot_work_says_what_does(small, model, options, working):
 
 
 def test_long_work_shows_a_bar(small, capsys, monkeypatch):
-    monkeypatch.setattr("probcdm.runtime.DELAY", 0)
+    monkeypatch.setattr("probcdm.progress.DELAY", 0)
     for show in (True, False):
         pc.fit(pc.LCDM(small_q()), small.responses, "em", progress=show)
         assert ("EM" in capsys.readouterr().err) == show

@@ -10,8 +10,9 @@ import torch
 from scipy import sparse
 
 from probcdm.evaluation.printing import Printed
+from probcdm.progress import progress_bar
 from probcdm.result import Fit
-from probcdm.runtime import isolated, progress_bar
+from probcdm.runtime import isolated
 from probcdm.settings import COUNT
 
 MIN_STUDENTS = 20  # who answered both items of a pair

@@ -20,7 +20,7 @@ from probcdm.inference.protocols import (
 )
 from probcdm.program.priors import log_prior
 from probcdm.program.sites import Values
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 from probcdm.settings import ABOVE_ONE, COUNT, NOT_NEGATIVE, at_least, check
 
 MAX_CELLS = 2**24  # of the draws kept
@@ -48,10 +48,10 @@ class Gibbs:
         Draws whose last is the start, instead of searching for the mode.
     """
 
-    chains: int = 4
-    draws: int = 1000
-    warmup: int = 250
-    sweeps: int = 1000
+    chains: int = 8
+    draws: int = 500
+    warmup: int = 150
+    sweeps: int = 500
     max_sweeps: int = 128_000
     r_hat: float = 1.01
     ess: float = 400
@@ -91,6 +91,8 @@ class Gibbs:
                     for table in (log_likelihoods, *store.values()):
                         table[:, : (most + 1) // 2] = table[:, 1::2].clone()
                     every *= 2
+                first = sweeps
+                bar.stage(1 if goal == self.max_sweeps else 0.5)
                 while sweeps < goal:
                     log_likelihood, counts = problem.impute(values)
                     sweeps += 1
@@ -100,7 +102,7 @@ class Gibbs:
                             store[name][:, sweeps // every - 1] = value
                     for part, own in zip(problem.parts, counts, strict=True):
                         values = values | part.draw(values, own)
-                    bar.update()
+                    bar.reach((sweeps - first) / (goal - first))
                 draws = {name: table[:, : sweeps // every] for name, table in store.items()}
                 mixing = Mixing.of({k: v for part in problem.parts for k, v in part.watched(draws).items()})
                 converged = enough(draws) if enough else mixing.passes(self.r_hat, self.ess)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from probcdm.inference.protocols import (
     require_affordable,
     require_peak,
 )
-from probcdm.runtime import progress_bar
+from probcdm.progress import Bar, progress_bar
 from probcdm.settings import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, check
 
 PROGRESS = 0.2  # a rise that renews the swarm's patience
@@ -45,9 +46,8 @@ def distinct_maxima(objective: Tensor) -> list[list[float]]:
 class PSOEM:
     """The default engine of an LCDM: a search for the highest of many local maxima.
 
-    A few scouts climb from independent starts. If they agree, away from the boundary, that is the answer. If not,
-    a swarm moves
-    through parameter space, each particle drawn to its own best point and its neighbours' on a ring, and
+    A few scouts climb from independent starts. If they agree, away from the boundary, that is the answer. If not, a
+    swarm moves through parameter space, each particle drawn to its own best point and its neighbours' on a ring, and
     climbs by EM after every move. All particles form one batched computation.
 
     Parameters
@@ -97,37 +97,23 @@ class PSOEM:
     @torch.no_grad()
     def search(self, step: EMStep) -> Estimate:
         problem = step.problem
-        allowed = self.effort * BUDGET / (problem.cost + STEP_OVERHEAD)  # steps, over all particles
+        cheap = problem.cost < CHEAP
         with progress_bar("PSO-EM") as bar:
-            n_scouts = self.particles or (8 if problem.cost < CHEAP else 3)
-            found = squarem(step, step.starts(n_scouts), 300, FLOAT32_TOLERANCE, tick=bar.update)
-            met, history, moves = [found.objective[found.converged]], found.history, 0
+            bar.stage(0.2 if cheap else 0.7)
+            starts = step.starts(self.particles or (8 if cheap else 3))
+            found = scouts = squarem(step, starts, 300, FLOAT32_TOLERANCE, bar=bar)
             apart = found.objective.max() - found.objective.min() > SAME * max(1, problem.n_students / 3000) ** 0.5
             # EM cannot leave a boundary, so scouts that agree there may all have missed a higher maximum.
-            doubtful = problem.cost < CHEAP and step.space.on_boundary(found.x[:1]) > BOUNDED
-            if apart or doubtful:
-                size = self.particles or max(n_scouts, min(24, int(allowed / self.em_steps / 20)))
-                if self.particles:
-                    allowed *= max(1, self.particles / 24)
-                left, swarms = allowed - found.evaluations, []
-                while True:
-                    swarm = self._fly(step, found, size, left, bar)
-                    leaders = swarm.x[swarm.objective.topk(min(4, 1 + size // 6)).indices]
-                    swarms.append(squarem(step, leaders, 600, FLOAT32_TOLERANCE, tick=bar.update))
-                    history, moves = history + swarm.history, moves + len(swarm.history)
-                    # On rugged ground a swarm that agrees early may have settled in the wrong valley.
-                    rugged = swarm.objective.max() > found.objective.max() + RUGGED
-                    if len(swarms) > 1 or not rugged or swarm.evaluations > 0.75 * left:
-                        break
-                    found = squarem(step, step.starts(n_scouts + 1)[1:], 300, FLOAT32_TOLERANCE, tick=bar.update)
-                met += [one.objective[one.converged] for one in swarms]
-                found = max(swarms, key=lambda one: float(one.objective.max()))
-            tolerance = 1e-5 if problem.cost < CHEAP else FLOAT32_TOLERANCE
+            doubtful = cheap and step.space.on_boundary(found.x[:1]) > BOUNDED
+            swarms = self._swarms(step, scouts, bar) if apart or doubtful else []
+            found = max(swarms, key=lambda one: float(one.objective.max()), default=scouts)
+            bar.stage(1)
             best = found.objective.argmax(0, keepdim=True)
-            final = squarem(step, found.x[best], 1500, tolerance, tick=bar.update)
+            final = squarem(step, found.x[best], 1500, 1e-5 if cheap else FLOAT32_TOLERANCE, bar=bar)
             if not final.converged.all():  # a ridge too flat for the polish: judge by EM's own rule
-                final = squarem(step, final.x, 3000, FLOAT32_TOLERANCE, tick=bar.update)
-        reached = torch.cat(met)
+                final = squarem(step, final.x, 3000, FLOAT32_TOLERANCE, bar=bar)
+        reached = torch.cat([one.objective[one.converged] for one in (scouts, *swarms)])
+        moves = [objective for one in swarms for objective in one.history]
         maxima = distinct_maxima(reached)
         if not maxima or final.objective.item() - maxima[0][0] > SAME:
             maxima.insert(0, [0.0, 1])
@@ -137,35 +123,53 @@ class PSOEM:
             step.space.result(final.x),
             bool(final.converged.all()),
             "PSO-EM",
-            history=torch.stack(history + final.history).cummax(0).values.tolist(),
-            info={"maxima": maxima, "moves": moves, "advice": f"The likelihood is nearly flat: {remedy}."},
+            history=np.maximum.accumulate(scouts.history + moves + final.history).tolist(),
+            info={"maxima": maxima, "moves": len(moves), "advice": f"The likelihood is nearly flat: {remedy}."},
         )
 
-    def _fly(self, step: EMStep, scouts: Ascent, size: int, allowed: float, bar: Any) -> Ascent:
+    def _swarms(self, step: EMStep, scouts: Ascent, bar: Bar) -> list[Ascent]:
+        """Where the leaders of one or two swarms end. Each history has an entry for each of the swarm's moves."""
+        allowed = self.effort * BUDGET / (step.problem.cost + STEP_OVERHEAD)  # steps, over all particles
+        size = self.particles or max(len(scouts.x), min(24, int(allowed / self.em_steps / 20)))
+        allowed, swarms = allowed * max(1, size / 24) - scouts.evaluations, []
+        while True:
+            bar.stage(0.7)
+            swarm = self._fly(step, scouts, size, allowed, bar)
+            bar.stage(0.3)
+            leaders = swarm.x[swarm.objective.topk(min(4, 1 + size // 6)).indices]
+            swarms.append(replace(squarem(step, leaders, 600, FLOAT32_TOLERANCE, bar=bar), history=swarm.history))
+            # On rugged ground a swarm that agrees early may have settled in the wrong valley.
+            rugged = swarm.objective.max() > scouts.objective.max() + RUGGED
+            if len(swarms) > 1 or not rugged or swarm.evaluations > 0.75 * allowed:
+                return swarms
+            bar.stage(0.1)
+            scouts = squarem(step, step.starts(len(scouts.x) + 1)[1:], 300, FLOAT32_TOLERANCE, bar=bar)
+
+    def _fly(self, step: EMStep, scouts: Ascent, size: int, allowed: float, bar: Bar) -> Ascent:
         """Each particle's best point after the swarm's moves; the history has an entry for each move."""
         best, fitness, spent = scouts.x, scouts.objective, 0
         if size > len(best) and allowed > 0:
             recruits = squarem(step, step.starts(size - len(best) + 1)[1:], 2 * self.em_steps, FLOAT32_TOLERANCE)
             best, fitness = torch.cat([best, recruits.x]), torch.cat([fitness, recruits.objective])
             spent += recruits.evaluations
-        ring = (torch.arange(len(best), device=best.device)[:, None] + fitness.new_tensor([-1, 0, 1]).long()) % len(
-            best
-        )
+        own = torch.arange(len(best), device=best.device)
+        ring = torch.stack([own.roll(1), own, own.roll(-1)], 1)
         x, velocity = best, torch.zeros_like(best)
-        history, record, stale = [], fitness.max(), 0
-        while spent < allowed and stale < self.patience:
-            if stale >= PROBES and fitness.max() - fitness.median() <= SAME / 10:
-                break
+        history, record, stale, agreed = [], float(fitness.max()), 0, False
+        while spent < allowed and stale < self.patience and not (agreed and stale >= PROBES):
             leader = best[ring.gather(1, fitness[ring].argmax(1, keepdim=True))[:, 0]]
             pulls = self.attraction * torch.rand(2, *x.shape, dtype=x.dtype, device=x.device)
             velocity = velocity_update(self.inertia, velocity, x, best, leader, pulls)
             fresh = step.starts(len(x) + 1)[1:]
             moved = torch.where(torch.rand_like(x) < self.mutation, fresh, x + velocity)
             moved = step.space.point(step.space.values(moved, True)).lerp(fresh, self.blend)
-            found = squarem(step, moved, self.em_steps, FLOAT32_TOLERANCE, moved=True, tick=bar.update)
+            found = squarem(step, moved, self.em_steps, FLOAT32_TOLERANCE, moved=True)
             x, better = found.x, found.objective > fitness
             best, fitness = x.where(better[:, None], best), found.objective.fmax(fitness)
             spent += found.evaluations
-            history.append(fitness.max())
-            record, stale = (fitness.max(), 0) if fitness.max() > record + PROGRESS else (record, stale + 1)
+            top, middle = torch.stack([fitness.max(), fitness.median()]).tolist()
+            history.append(top)
+            record, stale = (top, 0) if top > record + PROGRESS else (record, stale + 1)
+            agreed = top - middle <= SAME / 10
+            bar.reach(max(spent / allowed, len(history) / (len(history) + self.patience - stale)))
         return Ascent(best, fitness, scouts.converged, 0, spent, history)

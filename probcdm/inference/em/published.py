@@ -19,7 +19,7 @@ from probcdm.inference.protocols import (
     require_peak,
 )
 from probcdm.program.sites import Values
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 from probcdm.settings import COUNT, NOT_NEGATIVE, at_least, check
 
 

@@ -36,24 +36,29 @@ class EMStep:
         self.space = Search(self.priors)
 
     def objective(self, values: Values, log_likelihood: Tensor) -> Tensor:
-        return (
-            log_likelihood + log_prior(self.priors, values) + self.problem.tilt(values)
-            if self.prior
-            else log_likelihood
-        )
+        if not self.prior:
+            return log_likelihood
+        return log_likelihood + log_prior(self.priors, values) + self.problem.tilt(values)
 
     def __call__(self, x: Tensor, moved: bool = False, float32: bool = False) -> tuple[Tensor, Tensor]:
         """The objective (P,) at ``x`` (P, D), and the next points."""
-        return self.weighted(x, moved, float32, None)
+        values, log_likelihood, onward = self._step(x, moved, float32)
+        return self.objective(values, log_likelihood), onward
 
-    def weighted(self, x: Tensor, moved: bool, float32: bool, weight: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The same, with any weights (P, students) in place of the students' own."""
+    def landed(self, x: Tensor, float32: bool) -> Tensor:
+        """The next points from points that may have left the supports, where the objective means nothing."""
+        return self._step(x, True, float32)[2]
+
+    def _step(
+        self, x: Tensor, moved: bool, float32: bool, weight: Tensor | None = None
+    ) -> tuple[Values, Tensor, Tensor]:
+        """The values at ``x``, their log-likelihood under any other weights (P, students), and the next points."""
         values = self.space.values(x, moved)
         log_likelihood, counts = self.problem.expect(values, float32, weight)
         found: Values = {}
         for part, own in zip(self.problem.parts, counts, strict=True):
             found |= part.maximise(values, own, self.prior)
-        return self.objective(values, log_likelihood), self.space.point(found)
+        return values, log_likelihood, self.space.point(found)
 
     def starts(self, n: int) -> Tensor:
         """(n, D): the first is the usual start, and the rest are random."""

@@ -16,7 +16,7 @@ from probcdm.inference.protocols import (
 )
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 from probcdm.settings import COUNT, POSITIVE, changed, check
 
 
@@ -59,13 +59,12 @@ class MAP:
         if start is None and isinstance(problem, LatentClassProblem):
             start = problem.starts(1)
         origin = density.start(start)
+
+        def objective(z: torch.Tensor) -> torch.Tensor:
+            return density.objective(density.holding(z, origin), prior)
+
         with progress_bar("MAP") as bar:
-
-            def objective(z: torch.Tensor) -> torch.Tensor:
-                bar.update()
-                return density.objective(density.holding(z, origin), prior)
-
-            z, history, converged = lbfgs.maximise(objective, origin, self.max_steps, 1e-7)
+            z, history, converged = lbfgs.maximise(objective, origin, self.max_steps, 1e-7, bar=bar)
         return Estimate(
             density.holding(z, origin),
             converged,

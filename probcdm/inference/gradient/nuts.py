@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import count
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from probcdm.inference.protocols import (
 )
 from probcdm.numerics.lbfgs import value_and_gradient
 from probcdm.program.sites import Values
-from probcdm.runtime import progress_bar
+from probcdm.progress import Bar, progress_bar
 from probcdm.settings import ABOVE_ONE, COUNT, NOT_NEGATIVE, PROBABILITY, at_least, check
 
 WINDOWS = [0.1, 0.2, 0.45, 0.25]  # shares of the warm-up; the metric is renewed after each but the last
@@ -39,12 +39,13 @@ class NUTS:
     Parameters
     ----------
     chains : int, optional
-        By default twelve; or two for a program without an E-step, whose gradients cannot share a batch.
+        By default sixteen; or two for a program without an E-step, whose gradients cannot share a batch.
     draws : int
         Of each chain, at first.
     max_draws : int, optional
-        The chains go on, up to this length, until they pass the diagnostics. By default four times ``draws``.
-    warmup : int
+        The chains go on, up to this length, until they pass the diagnostics. By default six times ``draws``.
+    warmup : int, optional
+        By default 100; or 150 for a program without an E-step, whose few chains learn the metric more slowly.
     target_accept : float
         Higher values take smaller steps, which diverge less.
     max_depth : int
@@ -56,9 +57,9 @@ class NUTS:
     """
 
     chains: int | None = None
-    draws: int = 400
+    draws: int = 300
     max_draws: int | None = None
-    warmup: int = 150
+    warmup: int | None = None
     target_accept: float = 0.8
     max_depth: int = 8
     r_hat: float = 1.01
@@ -79,15 +80,18 @@ class NUTS:
     def run(self, problem: Problem, prior: bool) -> Estimate:
         self.check(problem, prior)
         density = Density(problem)
-        with progress_bar("NUTS gradients") as bar:
-            sampler = _Chains(self, density, bar)
-            for number, share in enumerate(WINDOWS, 1):
-                seen = sampler.advance(max(3, round(share * self.warmup)), self.target_accept)[0]
-                if number < len(WINDOWS):
+        warmup = (100 if density.batched else 150) if self.warmup is None else self.warmup
+        with progress_bar("NUTS") as bar:
+            sampler, lengths = _Chains(self, density, bar), [max(3, round(share * warmup)) for share in WINDOWS]
+            for number, length in enumerate(lengths):
+                bar.stage(length / (sum(lengths[number:]) + 1.25 * self.draws))
+                seen = sampler.advance(length, self.target_accept)[0]
+                if number < len(WINDOWS) - 1:
                     sampler.learn(seen.flatten(0, 1))
             runs: list[tuple[Tensor, Values]] = []
-            length, most = 0, self.max_draws or 4 * self.draws
+            length, most = 0, self.max_draws or 6 * self.draws
             while True:
+                bar.stage(0.5 if runs else 0.8)
                 runs.append(sampler.advance(min(max(self.draws // 2, 8), most - length) if runs else self.draws, None))
                 points = torch.cat([seen for seen, _ in runs], 1)
                 length, draws = points.shape[1], density.space.values(points)
@@ -97,7 +101,7 @@ class NUTS:
         stats = {name: torch.cat([own[name] for _, own in runs], 1).flatten() for name in runs[0][1]}
         diverged = int(stats["diverging"].sum())
         calm = diverged <= MAX_DIVERGING * len(stats["diverging"])
-        longer = f"draws={max(2000, 4 * self.draws)}, warmup={max(1000, 2 * self.warmup)}"
+        longer = f"draws={max(2000, 4 * self.draws)}, warmup={max(1000, 2 * warmup)}"
         advice = f"{mixing}. Raise draws and warmup, as in engine=probcdm.inference.NUTS({longer})."
         if not calm:
             smaller = f"target_accept={1 - (1 - self.target_accept) / 4:.4g}"
@@ -115,13 +119,13 @@ class NUTS:
 class _Chains:
     """Chains that move in the standard coordinates of a normal fitted to the posterior."""
 
-    def __init__(self, settings: NUTS, density: Density, bar: Any) -> None:
+    def __init__(self, settings: NUTS, density: Density, bar: Bar) -> None:
         self.settings, self.bar = settings, bar
         self.density = partial(density, float32=density.batched and density.problem.n_students <= FLOAT32_STUDENTS)
         self.metric = density.laplace(settings.start)
         self.random = np.random.default_rng(int(torch.randint(2**62, (), device=self.metric.mean.device)))
         self.positions = 0.5 * self.random.standard_normal(
-            (settings.chains or (12 if density.batched else 2), density.space.size)
+            (settings.chains or (16 if density.batched else 2), density.space.size)
         )
         self.step_size = density.space.size**-0.25 / 2
 
@@ -131,7 +135,13 @@ class _Chains:
     def advance(self, n: int, aim: float | None) -> tuple[Tensor, Values]:
         """Unconstrained points (chains, n, D), and statistics (chains, n)."""
         depth, seeds = self.settings.max_depth, self.random.spawn(len(self.positions))
-        chains = [chain(x, n, self.step_size, aim, depth, own) for x, own in zip(self.positions, seeds, strict=True)]
+        made = count(1)
+
+        def tick() -> None:
+            self.bar.reach(next(made) / (n * len(seeds)))
+
+        starts = zip(self.positions, seeds, strict=True)
+        chains = [chain(x, n, self.step_size, aim, depth, own, tick) for x, own in starts]
         asked, ended = {c: next(one) for c, one in enumerate(chains)}, {}
         with np.errstate(all="ignore"):  # a divergence overflows
             while asked:
@@ -144,7 +154,6 @@ class _Chains:
                     except StopIteration as end:
                         ended[c] = end.value
                         del asked[c]
-                self.bar.update()
         paths, stats, steps = zip(*(ended[c] for c in range(len(chains))), strict=True)
         self.positions, self.step_size = np.stack([path[-1] for path in paths]), float(np.median(steps))
         device = self.metric.mean.device

@@ -19,7 +19,7 @@ from probcdm.inference.protocols import (
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 from probcdm.settings import COUNT, NOT_NEGATIVE, check
 
 EM_STEPS = 3  # taken first, since they are long where the start is poor
@@ -69,11 +69,10 @@ class QuasiNewton:
                 information = self._information(problem, density.space, origin) + 1
 
             def objective(z: Tensor) -> Tensor:
-                bar.update()
                 return density.objective(density.holding(z, origin), prior, float32=True)
 
             limits = self.max_steps, self.tolerance * size, RESUMED_PATIENCE if problem.resumed else lbfgs.PATIENCE
-            z, history, converged = lbfgs.maximise_scaled(objective, origin, information, *limits)
+            z, history, converged = lbfgs.maximise_scaled(objective, origin, information, *limits, bar)
         advice = "Raise max_steps: engine=probcdm.inference.QuasiNewton(max_steps=...)."
         return Estimate(
             density.holding(z, origin),

@@ -19,7 +19,7 @@ from probcdm.inference.protocols import (
 )
 from probcdm.numerics.lbfgs import value_and_gradient
 from probcdm.program.sites import Values
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 from probcdm.settings import COUNT, POSITIVE, at_least, changed, check
 
 ROUND = 15  # steps whose ELBO is averaged
@@ -83,7 +83,7 @@ class SVI:
                 noise = max(float(elbo.diff().std()) / ROUND**0.5, 0.02)
                 if len(history) > 1 and history[-1] - history[-2] < noise:
                     rates.pop(0)
-                bar.update()
+                bar.reach(max(1 - len(rates) / len(RATES), len(history) / (len(history) + 2 * len(rates))))
         draws = density.space.values(guide.sample(self.draws))
         return Estimate(draws, not rates, "SVI", history=history, info=info, variational=True)
 

@@ -7,7 +7,7 @@ Chains can so share one batched evaluation while each builds trees of its own de
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,7 +25,7 @@ class State(NamedTuple):
 
     @property
     def energy(self) -> float:
-        return float(self.momentum @ self.momentum) / 2 - self.log_density
+        return float(self.momentum.dot(self.momentum)) / 2 - self.log_density
 
 
 class _Tree(NamedTuple):
@@ -40,12 +40,10 @@ class _Tree(NamedTuple):
 
 def _turned(a: _Tree, b: _Tree) -> bool:
     """Whether ``a`` followed by ``b`` has turned back, as a whole or across the seam."""
-    spans = (
-        (a.momentum + b.momentum, a.first, b.last),
-        (a.momentum + b.first.momentum, a.first, b.first),
-        (b.momentum + a.last.momentum, a.last, b.last),
-    )
-    return any(total @ one.momentum <= 0 or total @ other.momentum <= 0 for total, one, other in spans)
+    spans = [(a.momentum + b.momentum, a.first, b.last)]
+    if a.first is not a.last:  # two single states have no other span
+        spans += [(a.momentum + b.first.momentum, a.first, b.first), (b.momentum + a.last.momentum, a.last, b.last)]
+    return any(total.dot(one.momentum) <= 0 or total.dot(other.momentum) <= 0 for total, one, other in spans)
 
 
 @dataclass
@@ -100,9 +98,15 @@ class Transition:
 
 
 def chain(
-    position: np.ndarray, n: int, step_size: float, aim: float | None, max_depth: int, random: np.random.Generator
+    position: np.ndarray,
+    n: int,
+    step_size: float,
+    aim: float | None,
+    max_depth: int,
+    random: np.random.Generator,
+    tick: Callable[[], None],
 ) -> Asking:
-    """``n`` transitions. With an ``aim`` for the acceptance rate, the step size adapts by dual averaging.
+    """``n`` transitions, with a ``tick`` after each. Given an ``aim`` for the acceptance rate, the step size adapts.
 
     Returns the positions (n, D), each statistic (n,), and the step size to go on with.
     """
@@ -115,7 +119,8 @@ def chain(
         rate = move.accepted / move.steps
         positions.append(state.position)
         rows.append((state.log_density, state.energy, rate, step_size, move.steps, move.depth, move.diverging))
-        if aim is not None:
+        tick()
+        if aim is not None:  # dual averaging
             error += (aim - rate - error) / (t + 10)
             step_size = math.exp(centre - 10 * math.sqrt(t) * error)
             average += (math.log(step_size) - average) * t**-0.75

@@ -27,7 +27,7 @@ from probcdm.inference.protocols import (
 from probcdm.program.priors import centres, log_prior
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 
 MIN_STEPS = 20  # in one round, which is a whole number of passes over the students
 SLOWDOWNS = 3

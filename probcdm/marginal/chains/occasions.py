@@ -17,9 +17,9 @@ from torch import Tensor
 
 from probcdm.marginal.enumeration.classes import Classes
 from probcdm.marginal.protocols import BLOCK, Roster, Tables
+from probcdm.numerics.devices import room
 
-CACHE_CELLS = 2**16  # of one occasion's (particles, patterns, students) table, on a CPU
-DEVICE_CELLS = 2**23
+CACHE_CELLS, CARD_CELLS = 2**16, 2**23  # of one occasion's table of particles by patterns by students
 LEAST = -230.0  # of any log-probability: three such factors do not underflow
 
 
@@ -94,7 +94,7 @@ class Occasions:
         self.n_patterns, self.n_items = self.member.shape
         self.n_occasions = roster.marks.shape[1] // self.n_items
         self.weight = torch.as_tensor(roster.weight, device=self.device)[None]
-        self._room = CACHE_CELLS if self.weight.is_cpu else DEVICE_CELLS
+        self._room = room(self.device, CACHE_CELLS, CARD_CELLS)
 
     def on(self, roster: Roster) -> Occasions:
         return Occasions(self.classes, roster)

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from probcdm.marginal.protocols import Tables
+from probcdm.numerics.devices import room
+
+CACHE_CELLS, CARD_CELLS = 2**19, 2**28  # of a table of particles by classes by rows
 
 
 class Classes:
@@ -41,7 +44,7 @@ class Classes:
         self.patterns, self.of_pattern, self.member = (
             torch.as_tensor(array, device=device) for array in (patterns, of_pattern, member)
         )
-        self.any_merged = len(member) < len(patterns)
+        self.any_merged, self.room = len(member) < len(patterns), room(device, CACHE_CELLS, CARD_CELLS)
         self._factors: dict[int, Tensor] = {}
 
     def __len__(self) -> int:

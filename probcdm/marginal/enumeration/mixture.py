@@ -13,8 +13,6 @@ from probcdm.marginal.enumeration.classes import Classes
 from probcdm.marginal.enumeration.rows import Chunk, Rows
 from probcdm.marginal.protocols import LEAST_SHARE, Tables
 
-CACHE_CELLS = 2**19  # of the (particles, classes, rows) table, on a CPU
-DEVICE_CELLS = 2**28
 LN2 = math.log(2)
 
 
@@ -28,7 +26,7 @@ class Mixture:
     @classmethod
     def batches(cls, classes: Classes, tables: Tables) -> Iterator[tuple[slice, Mixture]]:
         """Runs of draws that are small enough to hold."""
-        at_once = max(1, CACHE_CELLS // max(2 * classes.member.numel(), 16 * tables.population[0].numel()))
+        at_once = max(1, classes.room // max(2 * classes.member.numel(), 16 * tables.population[0].numel()))
         for start in range(0, len(tables.answers), at_once):
             draws = slice(start, start + at_once)
             yield draws, cls(classes, tables.draws(draws))
@@ -59,7 +57,7 @@ class Mixture:
         n, _, n_classes = self.by_class.population.shape
         exact = rows.fold(self._coefficients().flatten(0, 1))
         rounded = exact.to(dtype)
-        cells = CACHE_CELLS if exact.is_cpu else DEVICE_CELLS
+        cells = self.classes.room
         size = min(len(rows), max(256, 2 * cells // max(n_classes, 128)))
         chunks, at_once = rows.chunks(size, dtype), max(1, cells // (size * n_classes))
         if at_once >= n:
@@ -100,11 +98,14 @@ def _sum_rows(coefficients: Tensor, n_classes: int, chunks: list[Chunk], draw: b
         joint = table.view(*lanes, -1, n_classes, table.shape[-1])
         top = joint.amax(-2, keepdim=True)
         joint.sub_(top).clamp_min_(-60).exp2_()  # the floor keeps slow subnormal numbers out
-        mass = joint.sum(-2, keepdim=True)
         if draw:
-            drawn = (joint[..., :-1, :].cumsum(-2) < mass * torch.rand_like(mass)).sum(-2, keepdim=True)
-            joint.zero_().scatter_(-2, drawn, weight.expand_as(mass))
+            running = joint.cumsum(-2)
+            mass = running[..., -1:, :].clone()
+            reached = running.ge_(torch.rand_like(mass).mul_(mass))  # the drawn class, and those after it
+            joint[..., 0, :] = reached[..., 0, :]
+            torch.sub(reached[..., 1:, :], reached[..., :-1, :], out=joint[..., 1:, :])
         else:
+            mass = joint.sum(-2, keepdim=True)
             joint.mul_(weight / mass)
         bits = mass.log2_().add_(top).squeeze(-2).double()
         if lanes:

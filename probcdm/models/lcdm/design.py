@@ -240,7 +240,7 @@ class Design(Model):
     def bind_population(self, roster: Roster, device: torch.device) -> tuple[PopulationPart, Marginaliser]:
         """The structure's part, and the marginaliser that takes its table."""
         if self.plan is None:
-            space = PatternSpace(self.patterns, self.classes, self.ancestors, device, self.families)
+            space = PatternSpace(self.patterns, self.classes, self.ancestors, device, self.families, len(roster))
             return (self.network or self.structure).bind(space), Enumeration(self.bind_classes(device), roster)
         assert self.network is not None and self.families is not None
         part = self.network.tables(self.families, device)

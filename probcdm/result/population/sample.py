@@ -18,10 +18,11 @@ from probcdm.marginal.protocols import Roster, Tables, log_chances
 from probcdm.models.lcdm.items.pooling import SCALE
 from probcdm.models.lcdm.regression import Features, Predictors
 from probcdm.models.lcdm.structures.base import log_of
+from probcdm.progress import progress_bar
 from probcdm.result.lcdm_parameters import NUDGE, ParameterFit
 from probcdm.result.population.estimates import Draws, Estimates, Units, linearised
 from probcdm.result.population.latent import LatentRegression
-from probcdm.runtime import cached, progress_bar
+from probcdm.runtime import cached
 
 FEW_UNITS, MANY_GROUPS = 2, 10  # as with schools of a class or two
 # Standard deviations of log-odds: of a test's items together, the same as the prior has it, and of one among them.

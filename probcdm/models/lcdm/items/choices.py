@@ -13,9 +13,9 @@ from torch import Tensor
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.items import pooling
 from probcdm.models.lcdm.items.groups import Groups, Lattice
-from probcdm.models.lcdm.items.linear import SaturatedPart
 from probcdm.models.lcdm.items.part import ItemPart
 from probcdm.models.lcdm.items.rules import STRENGTH, Rule
+from probcdm.models.lcdm.items.saturated import SaturatedPart
 from probcdm.program.sites import Values
 
 # The log-odds by which a distractor draws its own group, a log-size, and the log-information as in `pooling`.

@@ -83,19 +83,3 @@ class GroupBeta(TorchDistribution):
             gain = by_item(x.index_add(-1, at, move)) - by_item(x)
             x = x.index_add(-1, at, move * (torch.rand_like(gain).log() < gain))
         return x
-
-
-def truncated_beta_move(p: Tensor, counts: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """A Metropolis step for Beta(1 + right, 1 + wrong) between bounds, given counts (P, 2, G).
-
-    The proposal is a logistic curve fitted to the Beta and cut at the bounds, so most steps are fresh draws.
-    """
-    total = counts.sum(1) + 2
-    mean = (counts[:, 0] + 1) / total
-    scale = (0.45 * mean * (1 - mean) / (total + 1)).sqrt_()
-    first, last, now = ((torch.stack([low, high, p]) - mean) / scale).sigmoid_()
-    tried = first.lerp(last, torch.rand_like(p))
-    proposal = mean.addcmul(scale, tried.logit()).clamp_(low, high)
-    logs = log_chances(torch.stack([proposal, p]))
-    odds = ((logs[0] - logs[1]) * counts).sum(1).exp_() * (now * (1 - now)) / (tried * (1 - tried))
-    return proposal.where(torch.rand_like(p) < odds, p)

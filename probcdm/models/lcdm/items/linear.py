@@ -9,16 +9,16 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from probcdm.marginal.protocols import log_chances
 from probcdm.models.lcdm.items import pooling
-from probcdm.models.lcdm.items.group_prior import GroupBeta, truncated_beta_move
+from probcdm.models.lcdm.items.group_prior import GroupBeta
 from probcdm.models.lcdm.items.groups import Groups, Lattice
+from probcdm.models.lcdm.items.padding import padded, ranges, spare
 from probcdm.models.lcdm.items.part import EDGE, ItemPart
-from probcdm.numerics.newton import newton_step, solve_quadratic
+from probcdm.numerics.newton import newton_step
 from probcdm.numerics.polytope import Polytope, SparseRows
 from probcdm.program.parts import TRACE
 from probcdm.program.sites import Values
@@ -54,7 +54,7 @@ def effects(lattice: Lattice, order: int | None = None) -> tuple[list[tuple[int,
     return [found[column] for column in columns], table.astype(float)
 
 
-def _limits(lattice: Lattice, design: np.ndarray, low: float, high: float, monotone: bool) -> tuple[np.ndarray, ...]:
+def limits_of(lattice: Lattice, design: np.ndarray, low: float, high: float, monotone: bool) -> tuple[np.ndarray, ...]:
     """(A, b) of ``A x >= b``: the link's range, and no fall from a group to one above it."""
     lowest, highest = (design[:1], design[-1:]) if monotone and len(design.T) < len(design) else (design, design)
     rises = design[lattice.steps[:, 1]] - design[lattice.steps[:, 0]] if monotone else design[:0]
@@ -66,21 +66,6 @@ def _limits(lattice: Lattice, design: np.ndarray, low: float, high: float, monot
     return a[np.isfinite(b)], b[np.isfinite(b)]
 
 
-def _padded(arrays: list[np.ndarray], fill: float, device: torch.device) -> Tensor:
-    """Arrays of items that share a lattice are one object, and are laid out once."""
-    distinct = {id(array): array for array in arrays}
-    shape = np.max([array.shape for array in distinct.values()], axis=0)
-    table = np.full((len(distinct), *shape), fill, dtype=arrays[0].dtype)
-    for row, array in zip(table, distinct.values(), strict=True):
-        row[tuple(map(slice, array.shape))] = array
-    return torch.as_tensor(table[pd.Index(list(distinct)).get_indexer([*map(id, arrays)])], device=device)
-
-
-def _ranges(starts: np.ndarray, sizes: np.ndarray, fill: int, device: torch.device) -> Tensor:
-    places = np.arange(sizes.max())
-    return torch.as_tensor(np.where(places < sizes[:, None], starts[:, None] + places, fill), device=device)
-
-
 @dataclass(frozen=True)
 class _Bucket:
     """Items of like size, padded to one shape. Padding indexes a spare cell after the last."""
@@ -90,10 +75,6 @@ class _Bucket:
     design: Tensor  # (I, G, D)
     a: Tensor  # (I, E, D)
     b: Tensor  # (I, E)
-
-
-def _spare(x: Tensor, fill: float = 0.0) -> Tensor:
-    return torch.nn.functional.pad(x, (0, 1), value=fill)
 
 
 class LinearPart(ItemPart):
@@ -143,7 +124,7 @@ class LinearPart(ItemPart):
 
     def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
         design = effects(lattice, order)[1]
-        return design, *_limits(lattice, design, self.link.low, self.link.high, self.monotone)
+        return design, *limits_of(lattice, design, self.link.low, self.link.high, self.monotone)
 
     @cached_property
     def _sum(self) -> SparseRows:
@@ -155,33 +136,26 @@ class LinearPart(ItemPart):
     def probabilities(self, values: Values) -> Tensor:
         return self._probability(values[self.site])
 
-    def _bucket(self, items: np.ndarray, rows: list[int]) -> _Bucket:
-        """The bucket of these items, with the first ``rows`` constraints of each."""
+    def _bucket(self, items: np.ndarray) -> _Bucket:
         device, sizes, widths = self.groups.device, self.groups.sizes, self.widths
-        starts = np.cumsum(widths) - widths
-        used = torch.as_tensor(np.arange(max(rows[i] for i in items)) < np.array(rows)[items, None], device=device)
-        a, b = (_padded([self.limits[i][n] for i in items], -n, device)[:, : used.shape[1]] for n in range(2))
         return _Bucket(
-            _ranges(self.groups.starts[items], sizes[items], sizes.sum(), device),
-            _ranges(starts[items], widths[items], widths.sum(), device),
-            _padded([self.designs[i] for i in items], 0, device),
-            a * used[..., None],
-            b.where(used, -1),
+            ranges(self.groups.starts[items], sizes[items], sizes.sum(), device),
+            ranges((np.cumsum(widths) - widths)[items], widths[items], widths.sum(), device),
+            padded([self.designs[i] for i in items], 0, device),
+            padded([self.limits[i][0] for i in items], 0, device),
+            padded([self.limits[i][1] for i in items], -1, device),
         )
-
-    def _buckets(self, rows: list[int], smallest: int) -> list[_Bucket]:
-        rank = np.ceil(np.log2(np.maximum(self.groups.sizes, smallest)))
-        return [self._bucket(np.flatnonzero(rank == r), rows) for r in np.unique(rank)]
 
     @cached_property
     def buckets(self) -> list[_Bucket]:
-        return self._buckets([len(b) for _, b in self.limits], smallest=16)
+        rank = np.ceil(np.log2(np.maximum(self.groups.sizes, 16)))
+        return [self._bucket(np.flatnonzero(rank == r)) for r in np.unique(rank)]
 
     def _with_prior(self, counts: Tensor, prior: bool) -> Tensor:
         return counts + self.added[prior]
 
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
-        counts, result = _spare(self._with_prior(counts, prior)), _spare(values[self.site])
+        counts, result = spare(self._with_prior(counts, prior)), spare(values[self.site])
         for bucket in self.buckets:
             own = counts[..., bucket.groups].movedim(-3, -2)  # (P, I, 2, G)
             result[..., bucket.coefficients] = self._score(bucket, result[..., bucket.coefficients], own)
@@ -205,72 +179,3 @@ class LinearPart(ItemPart):
             weight = wrong * slope / (1 - p) ** 2 + (right / p**2 if self.link is LINKS["identity"] else 0)
         information = bucket.design.mT @ (weight.unsqueeze(-1) * bucket.design)
         return newton_step(objective, x, gradient, information, (bucket.a, bucket.b) if bucket.b.numel() else None)
-
-
-class SaturatedPart(LinearPart):
-    """A free probability for each group; the monotone M-step is a weighted isotonic regression."""
-
-    exact = conjugate = True
-
-    def __init__(self, site: str, groups: Groups, monotone: bool, pseudo_counts: Tensor, learns: bool) -> None:
-        super().__init__(site, groups, "identity", None, monotone, pseudo_counts, learns)
-
-    def _describe(self, lattice: Lattice, order: int | None) -> tuple[np.ndarray, ...]:
-        design = np.eye(len(lattice))
-        a, b = _limits(lattice, design, 0.0, 1.0, self.monotone)
-        below_top = design[-1] - design[: -1 if self.monotone else 0]  # implied, but the bijection needs it
-        return design, np.concatenate([a, below_top]), np.pad(b, (0, len(below_top)))
-
-    def _probability(self, coefficients: Tensor) -> Tensor:
-        return coefficients
-
-    @cached_property
-    def buckets(self) -> list[_Bucket]:
-        return self._buckets([len(lattice.steps) for lattice in self.groups.lattices], smallest=8)
-
-    def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
-        counts = self._with_prior(counts, prior)
-        total = counts.sum(-2)
-        p = counts[..., 0, :] / total
-        if not self.monotone:
-            return {self.site: p}
-        p, total, previous = _spare(p), _spare(total), _spare(values[self.site])
-        for bucket in self.buckets:
-            target = p[:, bucket.groups]
-            falls = torch.einsum("pig,ieg->pie", target, bucket.a) < 0
-            particle, item = falls.any(-1).nonzero().unbind(1)
-            if not len(item):
-                continue
-            at, a, b = (particle[:, None], bucket.groups[item]), bucket.a[item], bucket.b[item]
-            weight = total[at] / total[at].sum(-1, keepdim=True)
-            # A slight pull toward the previous value keeps empty groups determined and moves no maximum.
-            pull = weight * p[at] + 1e-6 * previous[at]
-            tied = a.bmm(previous[at].unsqueeze(-1)).squeeze(-1) <= b + 1e-12
-            p[at] = solve_quadratic((weight + 1e-6).diag_embed(), pull, a, b, tied)
-        return {self.site: p[:, :-1].clamp(EDGE, 1 - EDGE)}
-
-    @cached_property
-    def _turns(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Groups at even and at odd levels, none of which bounds another, with those below and above each.
-
-        Lists of neighbours are padded with the places of a 0 and a 1 after the last group.
-        """
-        groups, below, above, odd = self.groups, [], [], []
-        for start, lattice in zip(groups.starts, groups.lattices, strict=True):
-            steps = start + lattice.steps[: None if self.monotone else 0]
-            below += [steps[steps[:, 1] == g, 0] for g in range(start, start + len(lattice))]
-            above += [steps[steps[:, 0] == g, 1] for g in range(start, start + len(lattice))]
-            odd += list(np.unique(lattice.share, return_inverse=True)[1] % 2)
-        lower, upper = (
-            _padded([np.append(own, end) for own in lists], end, groups.device)
-            for lists, end in ((below, len(groups)), (above, len(groups) + 1))
-        )
-        turns = [torch.as_tensor(np.flatnonzero(np.equal(odd, turn)), device=groups.device) for turn in (0, 1)]
-        return [(own, lower[own], upper[own]) for own in turns]
-
-    def draw(self, values: Values, counts: Tensor) -> Values:
-        p, counts = _spare(_spare(values[self.site]), 1.0), counts + self.pseudo_counts
-        for own, below, above in self._turns:
-            moved = truncated_beta_move(p[:, own], counts[..., own], p[:, below].amax(-1), p[:, above].amin(-1))
-            p.index_copy_(1, own, moved)
-        return {self.site: p[:, :-2]}

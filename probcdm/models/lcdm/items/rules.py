@@ -13,8 +13,9 @@ from torch import Tensor
 from probcdm.errors import DataError
 from probcdm.models.lcdm.declared import Formula
 from probcdm.models.lcdm.items.groups import Groups, Lattice
-from probcdm.models.lcdm.items.linear import LINKS, LinearPart, SaturatedPart, effects
+from probcdm.models.lcdm.items.linear import LINKS, LinearPart, effects
 from probcdm.models.lcdm.items.part import DeclaredItems, ItemPart
+from probcdm.models.lcdm.items.saturated import SaturatedPart
 from probcdm.program.sites import Values
 from probcdm.settings import COUNT, NOT_NEGATIVE, PROBABILITY, changed, check
 

@@ -23,7 +23,7 @@ from probcdm.program.sites import Values
 class PatternSpace:
     """Admissible patterns (C, K), the class that the items put each in (C,), and the ancestry (K, K).
 
-    A network also has its families.
+    ``students`` is the size of the sample. A network also has its families.
     """
 
     patterns: np.ndarray
@@ -31,6 +31,7 @@ class PatternSpace:
     ancestors: np.ndarray
     device: torch.device
     families: Families | None = None
+    students: int = 0
 
     def tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float64, device=self.device)

@@ -9,14 +9,17 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from probcdm.marginal.protocols import LEAST_SHARE
 from probcdm.models.lcdm.structures.base import BuiltInStructure, CentrePart, PatternSpace, PopulationPart, log_of
 from probcdm.models.lcdm.structures.scored import Centre
 from probcdm.models.lcdm.structures.shifted import ShiftedDirichlet
+from probcdm.numerics.overrelaxation import dirichlet_move
 from probcdm.program.parts import TRACE
 from probcdm.program.sites import Values
 from probcdm.settings import NOT_NEGATIVE, check
 
 RARE = 0.02  # share of the population
+OUTWEIGHS = 10  # times the prior's worth in students, beyond which its shift changes little of the posterior
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class _SaturatedPart(PopulationPart):
             parts = self.space.tensor(self.space.patterns) / self.sizes[:, None]
             attributes = parts.new_zeros(len(self.concentration), parts.shape[1]).index_add_(0, self.classes, parts)
             self.shifted = ShiftedDirichlet(self.concentration, attributes)
+            self.outweighed = self.space.students > OUTWEIGHS * float(self.shifted.size)
         self.priors = {"class_probabilities": self.shifted or dist.Dirichlet(concentration).to_event(1)}
 
     def tilt(self, values: Values) -> Tensor | float:
@@ -86,23 +90,30 @@ class _SaturatedPart(PopulationPart):
             return counts
         return torch.zeros_like(values["class_probabilities"]).index_add_(-1, self.classes, counts)
 
-    def _shares(self, mass: Tensor, counts: Tensor, prior: bool, draw: bool) -> Values:
-        if prior and self.shifted is not None:
-            mass = (mass * self.shifted.weights(counts, draw)).clamp(min=1e-300)
-        return {"class_probabilities": mass / mass.sum(-1, keepdim=True)}
+    def _shares(self, mass: Tensor, counts: Tensor, draw: bool) -> Values:
+        if self.shifted is not None:
+            mass = (mass * self.shifted.weights(counts, draw)).clamp_min_(LEAST_SHARE)
+        return _normalised(mass)
 
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
         counts = self.pooled(values, counts)
-        return self._shares(
-            counts + (self.pseudo_counts if prior and self.tilted else prior * self.pseudo_counts + TRACE),
-            counts,
-            prior,
-            False,
-        )
+        if not prior:
+            return _normalised(counts + TRACE)
+        return self._shares(counts + (self.pseudo_counts if self.tilted else self.pseudo_counts + TRACE), counts, False)
 
     def draw(self, values: Values, counts: Tensor) -> Values:
-        counts = self.pooled(values, counts)
-        return self._shares(dist.Dirichlet(counts + self.concentration).sample(), counts, True, True)
+        counts, shares = self.pooled(values, counts), values["class_probabilities"]
+        if self.shifted is not None and not self.outweighed:
+            return self._shares(dist.Dirichlet(counts + self.concentration).sample(), counts, True)
+        moved = dirichlet_move(shares, counts + self.concentration)
+        if self.shifted is not None:
+            there, here = self.shifted.over_dirichlet(torch.stack([moved, shares]))[..., None]
+            moved = moved.where(torch.rand_like(here).log_() < there - here, shares)
+        return {"class_probabilities": moved}
+
+
+def _normalised(mass: Tensor) -> Values:
+    return {"class_probabilities": mass / mass.sum(-1, keepdim=True)}
 
 
 @dataclass(frozen=True)

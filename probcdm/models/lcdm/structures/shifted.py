@@ -31,6 +31,7 @@ class ShiftedDirichlet(dist.TorchDistribution):
         self.design = torch.nn.functional.pad(self.attributes, (1, 0), value=1)
         self.precision = torch.nn.functional.pad(torch.ones_like(attributes[0]), (1, 0))  # the first is an intercept
         self.reach = ((self.attributes.T * concentration) @ self.attributes + self.precision[1:].diag()).inverse()
+        self.pull = self.size * self.attributes @ self.reach
         self.at_centre = concentration @ log_of(concentration / self.size)
         super().__init__(torch.Size(), concentration.shape, validate_args=False)
 
@@ -43,13 +44,18 @@ class ShiftedDirichlet(dist.TorchDistribution):
         return new
 
     def log_prob(self, value: Tensor) -> Tensor:
-        logs = log_of(value)
-        shift = logs.new_zeros(*logs.shape[:-1], self.attributes.shape[1])
+        return log_of(value) @ (self.concentration - 1) - self.at_centre + self.over_dirichlet(value)
+
+    def over_dirichlet(self, value: Tensor) -> Tensor:
+        """What the likeliest shift adds to the Dirichlet's log-density."""
+        logs, across = log_of(value).reshape(-1, value.shape[-1]), self.attributes.T
+        shift = logs.new_zeros(len(logs), len(across))
         for _ in range(STEPS):
-            unshifted = (logs - shift @ self.attributes.T).softmax(-1)
-            shift = shift + _damped((self.size * unshifted @ self.attributes - shift) @ self.reach)
-        in_log_ratios = (logs - shift @ self.attributes.T).log_softmax(-1) @ self.concentration - self.at_centre
-        return in_log_ratios - shift.square().sum(-1) / 2 - logs.sum(-1)
+            unshifted = logs.addmm(shift, across, alpha=-1).softmax(1)
+            shift = _damped(shift, (unshifted @ self.pull).addmm(shift, self.reach, alpha=-1))
+        # The attributes are centred, so the shift itself leaves the sum of the weighted logs as it is.
+        gain = -self.size * logs.addmm(shift, across, alpha=-1).logsumexp(1) - shift.square().sum(1) / 2
+        return gain.view(value.shape[:-1])
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         shares = dist.Dirichlet(self.concentration).sample(torch.Size(sample_shape) + self.batch_shape)
@@ -65,14 +71,17 @@ class ShiftedDirichlet(dist.TorchDistribution):
         first = (counts.sum(1, keepdim=True) / self.size).clamp(min=1e-9)
         x = torch.nn.functional.pad(first.log(), (0, self.attributes.shape[1]))
         spread = total * first / (1 + first) ** 2
-        root = torch.linalg.cholesky((self.design.T * spread[:, None]) @ self.design + self.precision.diag())
+        across = self.design.T
+        covariance = torch.linalg.inv_ex((across * spread[:, None]) @ self.design + self.precision.diag())[0]
         for _ in range(STEPS):
-            gradient = (counts - total * (x @ self.design.T).sigmoid()) @ self.design - self.precision * x
-            x = x + _damped(torch.cholesky_solve(gradient[..., None], root)[..., 0])
+            residual = counts.addcmul(total, x.mm(across).sigmoid_(), value=-1)
+            gradient = residual.mm(self.design).addcmul_(self.precision, x, value=-1)
+            x = _damped(x, gradient.unsqueeze(1).bmm(covariance).squeeze(1))
         if draw:
-            x = x + torch.linalg.solve_triangular(root.mT, torch.randn_like(x)[..., None], upper=True)[..., 0]
-        return (x @ self.design.T).sigmoid()
+            x = x + torch.linalg.cholesky_ex(covariance)[0].bmm(torch.randn_like(x).unsqueeze(2)).squeeze(2)
+        return x.mm(across).sigmoid_()
 
 
-def _damped(step: Tensor) -> Tensor:
-    return step / (1 + step.square().sum(-1, keepdim=True)).sqrt()
+def _damped(x: Tensor, step: Tensor) -> Tensor:
+    """After a step that is shortened to under one."""
+    return x + step * (step * step).sum(1, keepdim=True).add(1).rsqrt()

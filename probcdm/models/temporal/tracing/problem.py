@@ -22,7 +22,7 @@ from probcdm.program.extension import Extension
 from probcdm.program.priors import draw, log_prior
 from probcdm.program.sites import Values, n_draws
 from probcdm.program.unconstrained import Unconstrained
-from probcdm.runtime import progress_bar
+from probcdm.progress import progress_bar
 
 ROUNDS, STEPS, PROBES = 2, 12, 6  # of the pilot fit
 RESUMED_PROBES = 4
