@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 # Pyro's handlers and parameters, and torch's generator, belong to the whole process: threads take turns.
 _TURN = threading.RLock()
+_SCRATCH = ContextVar[dict[Any, Any] | None]("scratch", default=None)
 
 
 def usable(device: str | torch.device) -> torch.device:
@@ -42,14 +44,25 @@ def isolated(seed: int | None, device: torch.device, progress: bool | None = Non
     """
     cards = [torch.empty(0, device=device).device.index] if device.type == "cuda" else []
     with _TURN, shown(progress), full_precision(device):
-        checked = torch.distributions.Distribution._validate_args
+        checked, kept = torch.distributions.Distribution._validate_args, _SCRATCH.set({})
         try:
             with torch.random.fork_rng(cards), pyro.get_param_store().scope(), pyro.validation_enabled(False):
                 for generator in (torch.default_generator, *(torch.cuda.default_generators[n] for n in cards)):
                     generator.seed() if seed is None else generator.manual_seed(seed)
                 yield
         finally:
+            _SCRATCH.reset(kept)
             torch.distributions.Distribution.set_default_validate_args(checked)
+
+
+def scratch(owner: Hashable) -> dict[Any, Any]:
+    """A place for tensors to write over, until the run ends or another owner asks. Fresh memory is slow to touch."""
+    store = _SCRATCH.get()
+    if store is None:
+        return {}
+    if owner not in store:
+        store.clear()
+    return store.setdefault(owner, {})
 
 
 class cached(cached_property[T]):

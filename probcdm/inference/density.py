@@ -90,7 +90,7 @@ class Density:
         known |= {name: value[-1] for name, value in checked_start(given or {}, self.priors, self.like.device).items()}
         values = {name: value[None].to(self.like.dtype) for name, value in centres(self.priors, known).items()}
         z = self.space.point(values).clamp(-inside, inside)
-        if not self(z).isfinite().all():
+        if not self(z, float32=True).isfinite().all():
             raise DataError(
                 "The program's log-density is not finite at the start. Give each factor a finite value for all "
                 "parameters, such as a steep penalty in place of a wall."

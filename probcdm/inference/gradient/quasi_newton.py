@@ -25,6 +25,7 @@ from probcdm.settings import COUNT, NOT_NEGATIVE, check
 EM_STEPS = 3  # taken first, since they are long where the start is poor
 INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
 PROBES = 8  # half of them from an earlier fit
+LEAST_INFORMATION = 20.0  # a low estimate from so few probes would make one coordinate shorten every step
 RESUMED_PATIENCE = 2
 ANSWERS = 40  # of a log, that count as a parameter in the tolerance
 
@@ -66,7 +67,7 @@ class QuasiNewton:
                 information = density.information(problem, origin if self.start else None)
             else:
                 origin, size = density.start(self.start or self._after_em(problem), INSIDE), problem.size
-                information = self._information(problem, density.space, origin) + 1
+                information = self._information(problem, density.space, origin) + LEAST_INFORMATION
 
             def objective(z: Tensor) -> Tensor:
                 return density.objective(density.holding(z, origin), prior, float32=True)

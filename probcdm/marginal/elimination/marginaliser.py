@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +14,20 @@ from probcdm.marginal.elimination.layout import Layout, number
 from probcdm.marginal.elimination.passes import Batch, Factors, Pass, budget
 from probcdm.marginal.elimination.posterior import NetworkPosterior
 from probcdm.marginal.protocols import Roster, Tables, answered
+from probcdm.numerics import devices
+from probcdm.runtime import scratch
 
 LABORIOUS = 3e7  # cells of an E-step beyond which thousands of them are out of reach
 SINGLE_PRECISION = 2**21  # cells of an E-step beyond which it is worth having
+
+
+class _Some(NamedTuple):
+    """Students of one cohort, as positions on the host and on the device."""
+
+    cohort: int
+    students: np.ndarray
+    places: Tensor
+    batch: Batch
 
 
 class Elimination:
@@ -23,6 +35,7 @@ class Elimination:
 
     def __init__(self, layout: Layout, roster: Roster) -> None:
         self.layout, self.roster, self.device, self.nodes = layout, roster, layout.device, len(layout.log_mass)
+        self.weight, self._room = torch.as_tensor(roster.weight, device=self.device), budget(self.device) // 8
 
     def on(self, roster: Roster) -> Elimination:
         return Elimination(self.layout, roster)
@@ -31,10 +44,9 @@ class Elimination:
         return ((k, np.flatnonzero(self.roster.cohort == k)) for k in np.unique(self.roster.cohort).tolist())
 
     @cached_property
-    def batches(self) -> list[tuple[int, np.ndarray, Batch]]:
-        """Each with its cohort and its students."""
+    def batches(self) -> list[_Some]:
         return [
-            (cohort, students[run], batch)
+            _Some(cohort, students[run], torch.as_tensor(students[run], device=self.device), batch)
             for cohort, students in self._cohorts()
             for run, batch in self.layout.batches(self.roster.marks[students], self.nodes)
         ]
@@ -58,43 +70,42 @@ class Elimination:
     def _factors(self, tables: Tables, cohort: int) -> Factors:
         return Factors(tables.answers.flatten(1), tables.population[:, cohort], self.layout.log_mass)
 
-    def _passes(self, tables: Tables, float32: bool) -> Iterator[tuple[slice, int, np.ndarray, Pass]]:
-        """Some draws, a cohort, some of its students, and their pass."""
-        for cohort, students, batch in self.batches:
-            size = batch.cells(self.nodes)
-            for draws, factors in self._factors(tables, cohort).split(max(1, budget(self.device) // 8 // size)):
-                done = Pass(batch, factors, torch.float32 if float32 and size > SINGLE_PRECISION else torch.float64)
-                if done.dtype == torch.float32 and done.underflowed:
-                    done = Pass(batch, factors)
-                yield draws, cohort, students, done
+    def _passes(self, tables: Tables, float32: bool) -> Iterator[tuple[slice, _Some, Pass]]:
+        """Draws, students and their pass. Only the CPU can look for underflow in single precision."""
+        float32 = float32 and devices.is_host(self.device)
+        for some in self.batches:
+            size = some.batch.cells(self.nodes)
+            dtype = torch.float32 if float32 and size > SINGLE_PRECISION else torch.float64
+            for draws, factors in self._factors(tables, some.cohort).split(max(1, self._room // size)):
+                done = Pass(some.batch, factors, dtype, spent=scratch((some.batch, len(factors.log_answers), dtype)))
+                yield draws, some, Pass(some.batch, factors) if dtype == torch.float32 and done.underflowed else done
 
     def log_likelihoods(self, tables: Tables) -> Tensor:
         each = tables.answers.new_empty(len(tables.answers), len(self.roster))
-        for draws, _, students, done in self._passes(tables, False):
-            each[draws, students] = done.log_likelihoods
+        with torch.inference_mode():
+            for draws, some, done in self._passes(tables, False):
+                each[draws, some.places] = done.log_likelihoods
         return each
 
     def _count(
-        self, tables: Tables, float32: bool, weight: Tensor, counts: Callable[[Pass, np.ndarray, Tensor], Tables]
+        self, tables: Tables, float32: bool, weight: Tensor | None, counts: Callable[[Pass, np.ndarray, Tensor], Tables]
     ) -> tuple[Tensor, Tables]:
+        weight = self.weight.expand(len(tables.answers), -1) if weight is None else weight
         total, answers, population = weight.new_zeros(len(weight)), *map(torch.zeros_like, tables)
-        for draws, cohort, students, done in self._passes(tables, float32):
-            own = weight[draws, students]
-            total[draws] += (done.log_likelihoods * own).sum(1)
-            found = counts(done, students, own)
-            answers[draws] += found.answers.unflatten(1, (2, -1))
-            population[draws, cohort] += found.population
+        with torch.inference_mode():  # a fifth less time for each of thousands of small products
+            for draws, some, done in self._passes(tables, float32):
+                own = weight[draws, some.places]
+                total[draws] += (done.log_likelihoods * own).sum(1)
+                found = counts(done, some.students, own)
+                answers[draws] += found.answers.unflatten(1, (2, -1))
+                population[draws, some.cohort] += found.population
         return total, Tables(answers, population)
 
-    def _weights(self, tables: Tables) -> Tensor:
-        return tables.answers.new_tensor(self.roster.weight).expand(len(tables.answers), -1)
-
     def expect(self, tables: Tables, float32: bool = False, weight: Tensor | None = None) -> tuple[Tensor, Tables]:
-        weight = self._weights(tables) if weight is None else weight
         return self._count(tables, float32, weight, lambda done, _, own: Tables(*done.counts(own)))
 
     def impute(self, tables: Tables) -> tuple[Tensor, Tables]:
-        return self._count(tables, True, self._weights(tables), self._drawn)
+        return self._count(tables, True, None, self._drawn)
 
     def _drawn(self, done: Pass, students: np.ndarray, _: Tensor) -> Tables:
         marks, (answers, cells) = self.roster.marks[students], map(torch.zeros_like, done.tables[:2])

@@ -7,6 +7,7 @@ the distinct sets of answers behind it. T is 1 where ability plays no part.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,15 @@ from torch import Tensor
 
 from probcdm.marginal.elimination.columns import Columns
 from probcdm.marginal.elimination.plan import Plan
+from probcdm.numerics.devices import room
 
-BUDGET = 2**27  # numbers that one pass may hold, on a CPU
-DEVICE_BUDGET = 2**29
+BUDGET, CARD_BUDGET = 2**27, 2**30  # numbers that one pass may hold
+FEW_COLUMNS = 32  # below which selecting is quicker than gathering
 TINY = {torch.float32: 1e-36, torch.float64: 1e-300}
 
 
 def budget(device: torch.device) -> int:
-    return BUDGET if device.type == "cpu" else DEVICE_BUDGET
+    return room(device, BUDGET, CARD_BUDGET)
 
 
 class Factors(NamedTuple):
@@ -70,7 +72,17 @@ class Batch:
 
 
 def _pick(table: Tensor, lookup: Tensor | None) -> Tensor:
-    return table if lookup is None else table.gather(-1, lookup.expand(*table.shape[:-1], -1))
+    if lookup is None:
+        return table
+    if table.ndim == 2 or lookup.shape[0] < FEW_COLUMNS:
+        return table.index_select(-1, lookup)
+    return table.gather(-1, lookup.expand(*table.shape[:-1], -1))
+
+
+def _flat(table: Tensor) -> Tensor:
+    """(P, T, cells, columns) from (P, T, ..., columns)."""
+    size = table.shape
+    return table if len(size) == 4 else table.reshape(size[0], size[1], -1, size[-1])
 
 
 def _marginal(belief: Tensor, shape: tuple[int, ...], nodes: int) -> Tensor:
@@ -81,12 +93,14 @@ def _marginal(belief: Tensor, shape: tuple[int, ...], nodes: int) -> Tensor:
             belief = torch.add(*belief.unbind(axis))
         else:
             axis += 1
-    belief = belief.reshape(*belief.shape[:2], -1, belief.shape[-1])
+    belief = _flat(belief)
     return belief if nodes == belief.shape[1] else belief.sum(1, keepdim=True)
 
 
 class Pass:
     """One elimination. With ``best``, each attribute is maximised over instead of summed out.
+
+    ``spent`` holds tensors of an earlier pass of the same shape, which this one writes over.
 
     Attributes
     ----------
@@ -94,41 +108,54 @@ class Pass:
         (P, T, columns) the log-probability of each ability and the answers.
     """
 
-    def __init__(self, batch: Batch, tables: Factors, dtype: torch.dtype = torch.float64, best: bool = False) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        tables: Factors,
+        dtype: torch.dtype = torch.float64,
+        best: bool = False,
+        spent: dict[int, Tensor] | None = None,
+    ) -> None:
         self.batch, self.plan, self.columns, self.tables, self.dtype = batch, batch.plan, batch.columns, tables, dtype
+        self.best, self.spent = best, spent
         factors, scales = self._leaves()
         self.nodes = [table.shape[1] for table in factors.values()]
         self.given: dict[int, Tensor] = {}  # of each attribute summed out: its chance, or best state, given the rest
         self._divisors: list[Tensor] = []
-        n, tiny, one = len(tables.log_answers), TINY[dtype], tables.log_answers.new_ones((), dtype=dtype)
         steps = zip(self.plan.steps, self.columns.lookups, strict=True)
         for factor, (step, lookups) in enumerate(steps, self.plan.n_leaves):
-            terms, scale = [], None
+            terms, logs = [], []
             for i, shape, lookup in zip(step.inputs, step.shapes, lookups, strict=True):
-                terms.append(_pick(factors.pop(i), lookup).unflatten(2, shape or (1,)))
+                term = _pick(factors.pop(i), lookup)
+                size = term.shape
+                terms.append(term.view(size[0], size[1], *shape or (1,), size[3]))
                 if i in scales:
-                    own = _pick(scales.pop(i), lookup)
-                    scale = own if scale is None else scale + own
-            if step.sums:
-                (a0, a1), (b0, b1) = terms[0].unbind(2), terms[1].unbind(2) if len(terms) > 1 else (one, one)
-                mastered = a1 * b1
-                table = mastered.maximum(a0 * b0) if best else mastered.addcmul(a0, b0).clamp_min_(tiny)
-                given = mastered > a0 * b0 if best else mastered.div_(table)
-                self.given[factor] = given.reshape(n, table.shape[1], -1, table.shape[-1])
-            else:
-                table = terms[0] * terms[1]
-            factors[factor] = table = table.reshape(n, table.shape[1], -1, table.shape[-1])
+                    logs.append(_pick(scales.pop(i), lookup))
+            factors[factor] = table = self._summed(factor, *terms) if step.sums else _flat(terms[0] * terms[1])
             self.nodes.append(table.shape[1])
             if step.rescales:
-                top = table.amax((1, 2), keepdim=True).clamp_min_(tiny)
+                top = table.amax((1, 2), keepdim=True).clamp_min_(TINY[dtype])
                 table.div_(top)
-                own = top.view(n, -1).double().log_()
-                self._divisors.append(own)
-                scale = own if scale is None else own + scale
-            if scale is not None:
-                scales[factor] = scale
+                self._divisors.append(top.flatten(1).double().log_())
+                logs.append(self._divisors[-1])
+            if logs:
+                scales[factor] = reduce(torch.add, logs)
         ((root, table),) = factors.items()
         self.log_joint = table[:, :, 0].double().log() + tables.log_mass[:, None] + scales[root][:, None]
+
+    def _summed(self, factor: int, a: Tensor, b: Tensor | None = None) -> Tensor:
+        """The product of one or two factors, without their first attribute."""
+        (a0, a1), (b0, b1) = a.unbind(2), (a.new_ones(2) if b is None else b).unbind(0 if b is None else 2)
+        if self.spent is None:
+            mastered = a1 * b1
+        else:
+            mastered = self.spent[factor] = torch.mul(a1, b1, out=self.spent.get(factor))
+        if self.best:
+            self.given[factor] = _flat(mastered > a0 * b0)
+            return _flat(mastered.maximum(a0 * b0))
+        table = mastered.addcmul(a0, b0).clamp_min_(TINY[self.dtype])
+        self.given[factor] = _flat(mastered.div_(table))
+        return _flat(table)
 
     def _leaves(self) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
         """The first factors; and for those of items, the logarithm (P, columns) of what each was divided by."""

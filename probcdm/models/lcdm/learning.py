@@ -17,8 +17,10 @@ from probcdm.marginal.protocols import Marginaliser, Roster, Tables
 from probcdm.models.lcdm.items import ease
 from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values
+from probcdm.progress import Bar
 
 ROUNDS, STEPS = (4, 12), 6  # of the pilot: the items' prior is renewed after each round of EM steps
+LABORIOUS_STEPS = 3  # in each round, where an E-step is slow
 RESUMED_STEPS = 2  # of its one round, from an earlier fit
 SETTLED = 0.01  # the share of answers that a round moves to another group
 ENOUGH = 2000  # answers for each item; the pilot takes no more students than give that
@@ -26,7 +28,7 @@ SHIFTS = 10  # distinct levels of cohorts, on each side of the whole's
 LOG_SIZE = (4.0, 2.0)  # the mean and standard deviation of the log-normal prior on the centre's worth in students
 
 
-def learn(problem: BoundDesign) -> Values:
+def learn(problem: BoundDesign, bar: Bar) -> Values:
     """What :meth:`BoundDesign.hold` takes."""
     centre, roster = problem.structure.simpler(), problem.marginaliser.roster
     structure, borrows = centre or problem.structure, problem.structure.borrows and roster.n_cohorts > 1
@@ -48,7 +50,9 @@ def learn(problem: BoundDesign) -> Values:
     learnt: Values = {}
     before: Tensor | float = 0.0
     last = False
-    (fewest, most), steps = ((1, 1), RESUMED_STEPS) if problem.resumed else (ROUNDS, STEPS)
+    (fewest, most), steps = ROUNDS, LABORIOUS_STEPS if pilot.laborious else STEPS
+    if problem.resumed:
+        fewest, most, steps = 1, 1, RESUMED_STEPS
     for step in range(most * steps + 1):
         answers, students = pilot.expect(tables(values), float32=True)[1]
         done, within = divmod(step, steps)
@@ -64,6 +68,9 @@ def learn(problem: BoundDesign) -> Values:
             values |= structure.maximise(values, students.squeeze(1), True)
         if last:
             break
+        bar.reach(step / (fewest * steps + step / 4))
+    if not (centre or borrows or problem.listed):
+        problem.start_at(values)
     if centre:
         learnt["class_concentration"] = _concentration(problem, pilot, tables(values))
     elif borrows:

@@ -25,6 +25,7 @@ from probcdm.models.lcdm.structures import STRUCTURES, ExpertNetwork, Structure
 from probcdm.models.lcdm.structures.graphical import Graphical
 from probcdm.program.priors import event_shapes, flattened, sample
 from probcdm.program.sites import ANSWERS, STUDENTS, Values, sample_sites
+from probcdm.progress import progress_bar
 from probcdm.settings import FLAG
 
 
@@ -45,7 +46,8 @@ class LCDMProblem(BoundDesign):
 
     @torch.no_grad()
     def learn(self) -> Values:
-        self.hold(learnt := self.hold_effective_size() | learning.learn(self))
+        with progress_bar("Learning the prior") as bar:
+            self.hold(learnt := self.hold_effective_size() | learning.learn(self, bar))
         return learnt
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:

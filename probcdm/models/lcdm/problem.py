@@ -172,10 +172,15 @@ class BoundDesign(BoundModel):
         return self._fresh_starts(1)
 
     def resume(self, values: Values, spread: Values, learnt: Values) -> None:
-        self.resumed, self._earlier = True, values
+        self.resumed = True
+        self.start_at(values)
+
+    def start_at(self, values: Values) -> None:
+        """Make these the first start."""
+        self._earlier = values
 
     def starts(self, n: int) -> Values:
-        if self.resumed and n == 1 and self._earlier.keys() == self.priors.keys():
+        if n == 1 and self._earlier.keys() == self.priors.keys():
             return dict(self._earlier)
         fresh = self._fresh_starts(n)
         return fresh | {k: torch.cat([own, fresh[k][1:]]) for k, own in self._earlier.items() if k in fresh}
