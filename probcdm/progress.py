@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -66,9 +66,9 @@ def progress_bar(label: str, total: float = 1) -> Bar:
     return Bar(desc=label, total=total or 1, delay=delay, miniters=0, leave=False, disable=not show, bar_format=FORMAT)
 
 
-def tracked(steps: Iterable[T], label: str, total: float) -> Iterator[T]:
+def tracked(steps: Collection[T], label: str) -> Iterator[T]:
     """These steps, under a bar that counts them."""
-    with progress_bar(label, total) as bar:
+    with progress_bar(label, len(steps)) as bar:
         for step in steps:
             yield step
             bar.update()

@@ -13,7 +13,7 @@ import pyro
 import torch
 
 from probcdm.errors import DataError
-from probcdm.numerics.devices import full_precision
+from probcdm.numerics.devices import full_precision, keep_freed_memory
 from probcdm.progress import shown
 
 T = TypeVar("T")
@@ -43,6 +43,7 @@ def isolated(seed: int | None, device: torch.device, progress: bool | None = Non
     All are restored after. Whatever draws random numbers or runs a Pyro program does so in here.
     """
     cards = [torch.empty(0, device=device).device.index] if device.type == "cuda" else []
+    keep_freed_memory()
     with _TURN, shown(progress), full_precision(device):
         checked, kept = torch.distributions.Distribution._validate_args, _SCRATCH.set({})
         try:

@@ -82,7 +82,7 @@ class StudentProblem(SizedProblem, Protocol):
     separable: bool  # nothing ties students together but the shared sites, so `batch` works
 
     def batch(self, students: Tensor) -> Any:
-        """The program for these students alone, unscaled. A student may appear more than once."""
+        """The program for these students alone, unscaled. One may appear twice. A list on the CPU saves a wait."""
 
     def start(self) -> Values:
         """Starting values of some of the parameters that all students share."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+HOST = torch.device("cpu")
 CARD = 2**36  # bytes of the card that budgets are stated for
 
 
@@ -26,9 +28,18 @@ def room(device: torch.device, on_cpu: int, on_card: int) -> int:
     return max(1, on_card * min(CARD, 1 << (spare.bit_length() - 1)) // CARD)
 
 
+@cache
+def keep_freed_memory() -> None:
+    """Once glibc has seen a large block freed, it reuses such blocks rather than fault each step's tensors in anew.
+
+    See M_MMAP_THRESHOLD in mallopt(3). The block is never touched, and other allocators lose nothing by it.
+    """
+    np.empty(31 * 2**20, dtype=np.uint8)
+
+
 def sent(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """From the host to a device, without waiting for it."""
-    return torch.as_tensor(array, device="cpu").to(device, non_blocking=True)
+    return torch.as_tensor(array, device=HOST).to(device, non_blocking=True)
 
 
 @contextmanager

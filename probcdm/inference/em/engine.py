@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,6 +45,19 @@ def _settled(recent: np.ndarray, limit: float) -> np.ndarray:
     return (earlier + later < limit) | (later < np.minimum(earlier / STEEP, limit / 2))
 
 
+def _cycle(step: EMStep, x: Tensor, x1: Tensor, longest: Tensor, float32: bool) -> tuple[Tensor, ...]:
+    """From points and their EM steps: the next such pair, its objective, and the longest leap to try after."""
+    plain, x2 = step(x1, False, float32)
+    r = x1 - x
+    v = (x2 - x1).sub_(r)
+    length = vector_norm(r, 2, 1, True).div_(vector_norm(v, 2, 1, True)).nan_to_num_(1).clamp_min_(1).minimum(longest)
+    x3 = step.landed(x.addcmul(length, r.addcmul(length, v).add_(r)), float32)
+    leapt, x4 = step(x3, False, float32)
+    kept = (leapt >= plain).unsqueeze(1)
+    longest = (4 * length).maximum(longest).where(kept, (length / 4).clamp_min_(1))
+    return x3.where(kept, x1), x4.where(kept, x2), leapt.fmax(plain), longest
+
+
 def squarem(
     step: EMStep, x: Tensor, max_steps: int, tolerance: float, moved: bool = False, bar: Bar | None = None
 ) -> Ascent:
@@ -62,16 +76,8 @@ def squarem(
     out = Ascent(x1.clone(), objective.clone(), converged, steps, steps * len(x), [float(recent.max())])
     active, longest = torch.arange(len(x), device=x.device), torch.full_like(x[:, :1], 2)
     while out.steps + 3 <= max_steps:
-        plain, x2 = step(x1, False, float32)
-        r = x1 - x
-        v = (x2 - x1).sub_(r)
-        length = vector_norm(r, 2, 1, True).div_(vector_norm(v, 2, 1, True)).nan_to_num_(1).clamp_min_(1)
-        length = length.minimum(longest)
-        x3 = step.landed(x.addcmul(length, r.addcmul(length, v).add_(r)), float32)
-        leapt, x4 = step(x3, False, float32)
-        kept = (leapt >= plain).unsqueeze(1)
-        x, x1, objective = x3.where(kept, x1), x4.where(kept, x2), leapt.fmax(plain)
-        longest = (4 * length).maximum(longest).where(kept, (length / 4).clamp_min_(1))
+        with torch.inference_mode() if step.closed_form else nullcontext():  # a seventh less time on a small problem
+            x, x1, objective, longest = _cycle(step, x, x1, longest, float32)
         recent = np.concatenate([recent[-WINDOW:], objective.cpu().numpy()[None]])
         out.steps, out.evaluations = out.steps + 3, out.evaluations + 3 * recent.shape[1]
         out.history.append(float(recent[-1].max()))

@@ -24,16 +24,18 @@ from probcdm.inference.protocols import (
     StudentProblem,
     checked_start,
 )
+from probcdm.numerics.devices import HOST
 from probcdm.program.priors import centres, log_prior
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
-from probcdm.progress import progress_bar
+from probcdm.progress import progress_bar, tracked
 
 MIN_STEPS = 20  # in one round, which is a whole number of passes over the students
 SLOWDOWNS = 3
 SLOWDOWN = 0.4
 RESUMED = [1, 2, 3, 4]  # the slowdowns in each round, from an earlier fit
-SETTLING_RATES = [0.4, 0.3, 0.25]
+LONG = 30  # steps: a round of so many averages its noise away, and is all that each slower pace needs
+SETTLING_RATES = [0.45, 0.3]
 # Up to these sizes the fitted students are scored as new ones are, so that equal answers give equal results.
 RESCORED_STUDENTS, RESCORED_CELLS = 20_000, 1_000_000
 
@@ -111,7 +113,7 @@ def fit_in_batches(
             shared = space.values(z)
             leaves = {name: value.detach().requires_grad_() for name, value in shared.items()}
             fit = students.step(
-                likelihood, rows, leaves, (0.4 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches + visits
+                likelihood, rows, leaves, (0.5 if uncertain else 0.8) * pace**0.5, adam.steps // n_batches + visits
             )
             belief = log_prior(priors, shared) * (len(rows) / n) if prior else 0 * z.sum()
             seen = [(shared[name] * leaf.grad).sum() for name, leaf in leaves.items() if leaf.grad is not None]
@@ -119,28 +121,34 @@ def fit_in_batches(
         adam.ascend(gradient, settings.learning_rate * pace)
         return (fit + belief).double()
 
-    def batches() -> tuple[Tensor, ...]:
-        return torch.randperm(n, device=problem.device).tensor_split(n_batches)
+    def batches(count: int) -> tuple[Tensor, ...]:
+        return torch.randperm(n, device=HOST).tensor_split(count)
 
     history: list[float] = []
     slowdowns, resumed = (0, []) if earlier is None else (RESUMED[0], RESUMED[1:])
+    long = uncertain and n_batches >= LONG
     with progress_bar(label) as bar:
         while slowdowns <= SLOWDOWNS and len(history) < max_rounds:
-            history.append(
-                float(sum(step(rows, SLOWDOWN**slowdowns) for _ in range(passes) for rows in batches())) / passes
-            )
+            bar.stage(1 / (2 * (SLOWDOWNS + 1 - slowdowns) + max(0, 3 - len(history))))
+            objectives = []
+            for rows in (rows for _ in range(passes) for rows in batches(n_batches)):
+                objectives.append(step(rows, SLOWDOWN**slowdowns))
+                bar.reach(len(objectives) / (passes * n_batches))
+            history.append(float(torch.stack(objectives).sum()) / passes)
             if not math.isfinite(history[-1]):
                 raise FloatingPointError(f"{label} met a value that is not finite. Lower its learning_rate.")
-            slowdowns = resumed[len(history) - 1] if resumed else slowdowns + _levelled(history, tolerance)
-            bar.update()
+            if resumed:
+                slowdowns = resumed[len(history) - 1]
+            else:
+                slowdowns += (long and slowdowns > 0) or _levelled(history, tolerance)
         shared = space.values(z.detach())
     if n <= RESCORED_STUDENTS and n * sum(one.shape().numel() for one in own.values()) <= RESCORED_CELLS:
         means, spread = score_students(problem, shared, uncertain, prior, None if earlier is None else students)
     else:
         students.tables = {name: table.settled() for name, table in students.tables.items()}
-        for rate in SETTLING_RATES * uncertain:
-            for rows in batches():
-                students.step(likelihood, rows, shared, rate, 0)
+        visits_left = [(rows, rate) for rate in SETTLING_RATES * uncertain for rows in batches(-(-n_batches // 2))]
+        for rows, rate in tracked(visits_left, "Scoring"):
+            students.step(likelihood, rows, shared, rate, 0)
         means, spread = students.result(shared)
     draws = {name: value[None].clone() for name, value in shared.items()} | means
     info = {"passes": passes * len(history)}

@@ -16,8 +16,10 @@ from probcdm.inference.protocols import (
     StudentProblem,
     Unsuited,
 )
+from probcdm.numerics.devices import HOST, sent
 from probcdm.program.priors import Dependent, Priors, given
 from probcdm.program.sites import Values, is_per_student, sample_sites, site_log_prob
+from probcdm.progress import tracked
 from probcdm.runtime import isolated
 
 LANGEVIN_STEP = 0.2
@@ -115,7 +117,7 @@ class CorrelatedNormals(Normals):
 
     def __init__(self, zeros: Tensor, pairs: int) -> None:
         super().__init__(zeros, pairs)
-        self.drift = zeros.new_empty(pairs, *zeros.shape).normal_(0, 0.3)
+        self.drift = zeros.new_zeros(pairs, *zeros.shape)
 
     def _kick(self, rows: Tensor, normal: Tensor) -> Tensor:
         self.fresh = normal.mul_(self.held_precision.mul(2 / LANGEVIN_STEP).rsqrt_())
@@ -147,7 +149,7 @@ def _normal(name: str, prior: Any) -> tuple[Tensor, Tensor]:
 
 def program_priors(problem: StudentProblem) -> tuple[Priors, Priors]:
     """The priors of shared sites, and of the sites of a batch of one student."""
-    first = torch.zeros(1, dtype=torch.long, device=problem.device)
+    first = torch.zeros(1, dtype=torch.long, device=HOST)
     sites = sample_sites(problem.batch, {}, first)
     priors = {name: site["fn"] for name, site in sites.items() if not site["is_observed"]}
     own = {name: priors.pop(name) for name in list(priors) if is_per_student(sites[name])}
@@ -192,7 +194,8 @@ class Students:
             if not isinstance(priors[name], Dependent) and ((loc == 0) & (scale == 1)).all()
         }
         self.tables = {name: table(loc.new_zeros(n, *loc.shape)) for name, (loc, _) in units.items()}
-        self.copies = next(iter(self.tables.values())).copies
+        first = next(iter(self.tables.values()))
+        self.copies, self.device = first.copies, first.mean.device
 
     def _units(self, name: str, shared: Values) -> tuple[Tensor, Tensor]:
         prior = given(self.priors[name], shared)
@@ -216,17 +219,21 @@ class Students:
                 own.copy_(earlier)
 
     @torch.no_grad()
-    def step(self, likelihood: Likelihood, rows: Tensor, shared: Values, rate: float, visit: int) -> Tensor:
-        """Update these students and return their objective. Likelihood gradients gather on ``shared``."""
+    def step(self, likelihood: Likelihood, students: Tensor, shared: Values, rate: float, visit: int) -> Tensor:
+        """Update these students, who are listed on the host, and return their objective.
+
+        The likelihood's gradients gather on ``shared``.
+        """
+        rows = sent(students, self.device)
         points = {name: table.propose(rows).detach().requires_grad_() for name, table in self.tables.items()}
         with torch.enable_grad():
             values = shared | points
             for name in points.keys() - self.standard:
                 loc, scale = self._units(name, shared)
                 values[name] = loc.addcmul(points[name], scale)
-            fit = likelihood(values, rows.repeat(self.copies))
-            (fit / self.copies).backward()
-        objective = fit.detach() / self.copies
+            objective = likelihood(values, students.repeat(self.copies)) / self.copies
+            objective.backward()
+        objective = objective.detach()
         for name, table in self.tables.items():
             gradient = points[name].grad
             assert gradient is not None
@@ -287,7 +294,7 @@ def score_students(
     )
     if near is not None:
         students.take_up(near.held())
-    for rows in torch.arange(problem.n_students, device=problem.device).split(at_once):
+    for rows in tracked(torch.arange(problem.n_students, device=HOST).split(at_once), "Scoring"):
         generator.manual_seed(0)
         for visit, rate in enumerate(SCORING_RATES if near is None else SCORING_RATES[-8:]):
             students.step(likelihood_of(problem), rows, shared, rate, visit)

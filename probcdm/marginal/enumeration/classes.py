@@ -51,10 +51,10 @@ class Classes:
         return len(self.member)
 
     def factors(self, n_cohorts: int) -> Tensor:
-        """(C, F): the cell of the flat tables that each feature of a row brings into each class."""
+        """(C F,): the cell of the flat tables that each feature of a row brings into each class."""
         if n_cohorts not in self._factors:
             shares = 2 * self.n_groups + torch.arange(n_cohorts * len(self), device=self.device).view(n_cohorts, -1).T
-            self._factors[n_cohorts] = torch.cat([self.member, self.member + self.n_groups, shares], 1)
+            self._factors[n_cohorts] = torch.cat([self.member, self.member + self.n_groups, shares], 1).view(-1)
         return self._factors[n_cohorts]
 
     def merged(self, tables: Tables) -> Tables:

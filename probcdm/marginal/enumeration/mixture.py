@@ -36,16 +36,16 @@ class Mixture:
         return self.classes.within(self.by_pattern, self.by_class)
 
     def _coefficients(self) -> Tensor:
-        """(P, C, F): their product with a row's features is log2 P(row, class). Base 2 is the faster."""
-        logs = self.by_class.flat().clamp_min_(math.log(LEAST_SHARE)).div_(LN2)
-        return logs.gather(1, self.factors.view(-1).expand(len(logs), -1)).view(-1, *self.factors.shape)
+        """(P C, F): their product with a row's features is log2 P(row, class). Base 2 is the faster."""
+        logs, n = self.by_class.flat().clamp_min_(math.log(LEAST_SHARE)).div_(LN2), self.by_class.answers.shape[0]
+        return logs.gather(1, self.factors.expand(n, -1)).view(n * len(self.classes), -1)
 
     def _counts(self, totals: Tensor, signed: bool = False) -> Tables:
         """From the total of each feature in each class (P C, F)."""
         answers, population = self.by_class
         n, sizes = len(answers), [2 * answers.shape[2], population.shape[1:].numel()]
         counts = totals.new_zeros(n, sum(sizes))
-        counts.scatter_add_(1, self.factors.view(-1).expand(n, -1), totals.reshape(n, -1))
+        counts.scatter_add_(1, self.factors.expand(n, -1), totals.reshape(n, -1))
         by_group, by_class = (counts if signed else counts.relu_()).split_with_sizes(sizes, 1)
         return Tables(by_group.view(answers.shape), by_class.view(population.shape))
 
@@ -55,7 +55,7 @@ class Mixture:
         With ``draw``, each row counts in one class drawn from its posterior.
         """
         n, _, n_classes = self.by_class.population.shape
-        exact = rows.fold(self._coefficients().flatten(0, 1))
+        exact = rows.fold(self._coefficients())
         rounded = exact.to(dtype)
         cells = self.classes.room
         size = min(len(rows), max(256, 2 * cells // max(n_classes, 128)))
@@ -71,8 +71,8 @@ class Mixture:
 
     def posteriors(self, rows: Rows) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """For each run of rows: the run, its log-likelihoods (P, n) and P(class | row) (P, n, C)."""
-        coefficients = rows.fold(self._coefficients())
-        size = max(16, 2**20 // max(coefficients.shape[:2].numel(), coefficients.shape[2]))
+        coefficients = rows.fold(self._coefficients()).unflatten(0, (-1, len(self.classes)))
+        size = max(16, 2 * self.classes.room // max(coefficients.shape[:2].numel(), coefficients.shape[2]))
         for start in range(0, len(rows), size):
             run = slice(start, start + size)
             joint = rows.features(run, coefficients.dtype) @ coefficients.mT
@@ -89,33 +89,60 @@ class Mixture:
         return log_likelihood, self._counts(rows.unfold(totals.flatten(0, 1)), signed=True)
 
 
+def _joint(coefficients: Tensor, chunk: Chunk) -> Tensor:
+    """(P C, n), or (lanes, P C, n): log2 P(row, class)."""
+    features = chunk.features
+    if features.ndim == 3:
+        return coefficients.expand(features.shape[0], -1, -1).bmm(features)
+    if chunk.cohort is None:
+        return coefficients.mm(features).contiguous()
+    answers, cohorts = coefficients.tensor_split([features.shape[0]], 1)
+    return cohorts.index_select(1, chunk.cohort).add_(answers.mm(features))
+
+
+def _totals(posterior: Tensor, chunk: Chunk, width: int) -> Tensor:
+    """(F, P C) of each feature, from students shaped like the joint."""
+    features = chunk.features
+    if features.ndim == 3:
+        return features.bmm(posterior.mT).sum(0)
+    totals = features.mm(posterior.t())
+    if chunk.cohort is None:
+        return totals
+    cohorts = posterior.new_zeros(posterior.shape[0], width - totals.shape[0]).index_add_(1, chunk.cohort, posterior)
+    return torch.cat([totals, cohorts.t()])
+
+
+def _draw(chances: Tensor) -> Tensor:
+    """Turn chances (..., C, n) into a one for a class drawn from each column. Returns their sums (..., 1, n)."""
+    running = chances.cumsum(-2)
+    mass = running[..., -1:, :].clone()
+    reached = running.ge_(torch.rand_like(mass).mul_(mass))  # the drawn class, and those after it
+    chances[..., 0, :] = reached[..., 0, :]
+    torch.sub(reached[..., 1:, :], reached[..., :-1, :], out=chances[..., 1:, :])
+    return mass
+
+
 def _sum_rows(coefficients: Tensor, n_classes: int, chunks: list[Chunk], draw: bool) -> tuple[Tensor, Tensor]:
     """The log-likelihood in bits (P,), and the expected total of each feature in each class (P C, F)."""
 
-    def one(features: Tensor, weight: Tensor, exact_weight: Tensor) -> tuple[Tensor, Tensor]:
-        lanes = features.shape[:-2]
-        table = coefficients.expand(*lanes, -1, -1).bmm(features) if lanes else coefficients.mm(features).contiguous()
-        joint = table.view(*lanes, -1, n_classes, table.shape[-1])
+    def one(chunk: Chunk) -> tuple[Tensor, Tensor]:
+        table = _joint(coefficients, chunk)
+        joint = table.view(*table.shape[:-2], -1, n_classes, table.shape[-1])
         top = joint.amax(-2, keepdim=True)
         joint.sub_(top).clamp_min_(-60).exp2_()  # the floor keeps slow subnormal numbers out
         if draw:
-            running = joint.cumsum(-2)
-            mass = running[..., -1:, :].clone()
-            reached = running.ge_(torch.rand_like(mass).mul_(mass))  # the drawn class, and those after it
-            joint[..., 0, :] = reached[..., 0, :]
-            torch.sub(reached[..., 1:, :], reached[..., :-1, :], out=joint[..., 1:, :])
+            mass = _draw(joint)
         else:
             mass = joint.sum(-2, keepdim=True)
-            joint.mul_(weight / mass)
+            joint.mul_(chunk.weight / mass)
         bits = mass.log2_().add_(top).squeeze(-2).double()
-        if lanes:
-            return (bits * exact_weight[:, 0]).sum((0, 2)), features.bmm(table.mT).sum(0)
-        return bits.mv(exact_weight), features.mm(table.t())
+        total = bits.mv(chunk.exact_weight) if bits.ndim == 2 else (bits * chunk.exact_weight[:, 0]).sum((0, 2))
+        return total, _totals(table, chunk, coefficients.shape[1])
 
-    bits, totals = one(*chunks[0])
+    bits, totals = one(chunks[0])
     totals = totals.double()
     for chunk in chunks[1:]:
-        own, counted = one(*chunk)
+        own, counted = one(chunk)
         bits += own
         totals += counted
     return bits, totals.t()

@@ -22,6 +22,7 @@ from probcdm.models.hiercdf.equations import PaperFormulas, PooledFormulas
 from probcdm.models.hiercdf.formulas import Formulas
 from probcdm.models.hiercdf.interactions import INTERACTIONS, Interaction
 from probcdm.models.hiercdf.problem import BoundFormulas
+from probcdm.numerics.devices import HOST
 from probcdm.program.priors import sample
 from probcdm.program.sites import ANSWERS, STUDENTS, Values, sample_sites
 from probcdm.settings import FLAG, NOT_NEGATIVE
@@ -47,7 +48,7 @@ class ContinuousProblem(BoundFormulas):
         return pyro.sample(ANSWERS, dist.Bernoulli(logits=logits).to_event(1), obs=self.scores[at])
 
     def program(self, table: bool = False) -> Tensor:
-        return self.batch(torch.arange(self.n_students, device=self.device))
+        return self.batch(torch.arange(self.n_students, device=HOST))
 
     def log_chances(self, values: Values, n: int) -> Tensor:
         """(n, 2, items) of a right and a wrong answer to every item, by ``n`` students with these values."""

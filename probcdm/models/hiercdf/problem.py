@@ -13,6 +13,7 @@ from torch import Tensor
 from probcdm.data import Responses
 from probcdm.models.base import BoundModel
 from probcdm.models.hiercdf.formulas import Formulas
+from probcdm.numerics.devices import sent
 from probcdm.program.extension import Extension
 from probcdm.program.priors import batch_shape, centres, draw, event_shapes, mapped
 from probcdm.program.sites import Values
@@ -27,7 +28,6 @@ class BoundFormulas(BoundModel):
     ) -> None:
         super().__init__(data, device)
         self.formulas, self.pooled, self.priors = formulas, formulas.pooled, formulas.priors | formulas.student_priors
-        self.offsets = torch.as_tensor(data.marks.indptr.astype(np.int64), device=device)
         self.items = torch.as_tensor(data.marks.indices.astype(np.int64), device=device)
         self.scores = torch.as_tensor(data.marks.data > 0, device=device).float()
         self.student_sites, self._shapes = formulas.student_priors.keys(), event_shapes(formulas.priors)
@@ -65,11 +65,11 @@ class BoundFormulas(BoundModel):
 
     def answers_of(self, students: Tensor) -> tuple[Tensor, Tensor]:
         """For each answer of these students: which of them gave it, and its place in the data."""
-        first = self.offsets[students]
-        counts = self.offsets[students + 1] - first
-        student = torch.repeat_interleave(counts)
-        skipped = first - counts.cumsum(0) + counts
-        return student, torch.arange(len(student), device=self.device) + skipped[student]
+        offsets, rows = self.data.marks.indptr, students.cpu().numpy()
+        counts = offsets[rows + 1] - offsets[rows]
+        student = np.repeat(np.arange(len(rows)), counts)
+        at = np.arange(len(student)) + (offsets[rows] - counts.cumsum() + counts)[student]
+        return sent(student, self.device), sent(at, self.device)
 
     def students_as_events(self, values: Values) -> Values:
         """With any particles, students' sites (P, n, ...) become (P, 1, n, ...), beside the shared (P, 1, ...)."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -12,14 +12,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 
-@dataclass(frozen=True)
-class _Generation:
+class _Generation(NamedTuple):
     """Attributes with most parents first. Edges list every first parent, then every second, and so on."""
 
-    size: int
-    slots: list[int]  # how many attributes have a first, a second, ... parent
     parent: Tensor
-    child: Tensor
+    runs: list[tuple[int, int]]  # so many slots in a row, each with a parent of so many attributes
+    child: Tensor  # of each edge, within the generation
+    leaving: Tensor  # the edges from these attributes, attribute by attribute
+    firsts: Tensor  # each attribute's first among those
 
 
 class Graph:
@@ -48,10 +48,18 @@ class Graph:
         ends = self.place[edges[self.edge_order]].T
         self.parent, self.child = torch.as_tensor(ends.copy(), device=device)
         self.power = torch.as_tensor(1 / np.bincount(ends[1])[ends[1]], device=device)[:, None]  # 1/q of Eq. 8
-        self.edge_counts = [sum(own) for own in slots]
+        self.edge_counts = [0, *(sum(own) for own in slots)]
         self.sizes = [len(layer) for layer in layers]
-        runs = zip(slots, self.parent.split(self.edge_counts), self.child.split(self.edge_counts), strict=True)
-        self.generations = [_Generation(own[0], own, parent, child) for own, parent, child in runs] if slots else []
+        leaving, starts = np.argsort(ends[0], kind="stable"), np.cumsum([0, *self.sizes])
+        firsts = np.searchsorted(ends[0][leaving], np.arange(n_attributes + 1))
+        self.generations = []
+        for n, (parent, child) in enumerate(np.split(ends, np.cumsum(self.edge_counts)[:-1], axis=1)):
+            own = firsts[starts[n] : starts[n + 1] + 1]
+            arrays = parent.copy(), child - starts[n], leaving[own[0] : own[-1]], own[:-1] - own[0]
+            parents, *rest = (torch.as_tensor(array, device=device) for array in arrays)
+            runs = [(len(list(same)), size) for size, same in groupby(slots[n - 1] if n else [])]
+            self.generations.append(_Generation(parents, runs, *rest))
+        self.pieces = [count * size for generation in self.generations for count, size in generation.runs]
 
     def mastery(self, root: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         """(K, B) mastery, from the logits of t (roots, B) and of c+ and c- (edges, B)."""
@@ -70,15 +78,14 @@ class _Propagate(torch.autograd.Function):
         plus, minus = positive.sigmoid().clamp_min_(1e-12), negative.sigmoid().clamp_min_(1e-12)
         high, low = plus.log2().mul_(power).exp2_(), minus.log2().mul_(power).exp2_()
         mastery, factors = root.new_empty(len(graph.order), root.shape[1]), torch.empty_like(low)
-        own = mastery.split_with_sizes(graph.sizes)
+        own, pieces = mastery.split_with_sizes(graph.sizes), iter(factors.split_with_sizes(graph.pieces))
         torch.sigmoid(root, out=own[0])
-        runs = (table.split_with_sizes(graph.edge_counts) for table in (low, high, factors))
-        for generation, result, below, above, factor in zip(graph.generations, own[1:], *runs, strict=True):
-            parents = mastery.index_select(0, generation.parent)
-            first, *others = torch.lerp(below, above, parents, out=factor).split_with_sizes(generation.slots)
-            result.copy_(first)
-            for other, size in zip(others, generation.slots[1:], strict=True):
-                result.narrow(0, 0, size).mul_(other)
+        edges = (table.split_with_sizes(graph.edge_counts)[1:] for table in (low, high, factors))
+        for generation, result, below, above, factor in zip(graph.generations[1:], own[1:], *edges, strict=True):
+            torch.lerp(below, above, mastery.index_select(0, generation.parent), out=factor)
+            for n, (count, size) in enumerate(generation.runs):
+                product = next(pieces) if count == 1 else next(pieces).view(count, size, -1).prod(0)
+                result[:size].mul_(product) if n else result.copy_(product)
         ctx.graph = graph
         ctx.save_for_backward(mastery, factors, plus, minus, high, low, power)
         return mastery
@@ -89,10 +96,13 @@ class _Propagate(torch.autograd.Function):
         graph: Graph = ctx.graph
         mastery, factors, plus, minus, high, low, power = ctx.saved_tensors
         others = mastery.index_select(0, graph.child).div_(factors)  # the product of the other parents' factors
-        through = (high - low).mul_(others).split_with_sizes(graph.edge_counts)
-        total = gradient.clone(memory_format=torch.contiguous_format)
-        for generation, slope in zip(graph.generations[::-1], through[::-1], strict=True):
-            total.index_add_(0, generation.parent, total.index_select(0, generation.child).mul_(slope))
+        slope, flow = (high - low).mul_(others), torch.empty_like(low)  # flow: the gradient that each edge passes up
+        totals, edges = [], (table.split_with_sizes(graph.edge_counts) for table in (slope, flow))
+        steps = zip(graph.generations, gradient.split_with_sizes(graph.sizes), *edges, strict=True)
+        for generation, own, through, passed in reversed(list(steps)):
+            totals.append(torch.embedding_bag(flow, generation.leaving, generation.firsts)[0].add_(own))
+            torch.mul(totals[-1].index_select(0, generation.child), through, out=passed)
+        total = torch.cat(totals[::-1])
         edge = others.mul_(total.index_select(0, graph.child)).mul_(power)
         mastered = mastery.index_select(0, graph.parent).mul_(edge)
         roots = mastery[: graph.n_roots]

@@ -26,6 +26,7 @@ from probcdm.inference.per_student.students import (
 )
 from probcdm.models.hiercdf.equations import PaperFormulas
 from probcdm.models.hiercdf.formulas import Formulas
+from probcdm.numerics.devices import HOST
 from probcdm.program.sites import Values
 from probcdm.result.live.protocols import Approximate, Beliefs, Taken
 from probcdm.result.live.steps import by_item
@@ -99,7 +100,7 @@ class GradedBelief(Approximate):
 
         early = tables.q.shape[1] <= FEW_ATTRIBUTES or len(rows) <= FEW_ANSWERS
         for visit, rate in enumerate(SCORING_RATES if not onward else EARLY_RATES if early else RATES):
-            students.step(likelihood, copy[:1], shared, rate, visit)
+            students.step(likelihood, torch.zeros(1, dtype=torch.long, device=HOST), shared, rate, visit)
         return GradedBelief(tables, rows, right, students.held())
 
     def numbers(self) -> Any:
