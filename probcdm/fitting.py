@@ -166,7 +166,7 @@ def fit(
                 model, answers, Estimate(problem.cold_start(), spread=problem.cold_spread()), prior, seed, where
             )
             cold.problem = problem
-            problem.resume(*warm.carried(start, cold), start.estimate.learnt)
+            problem.resume(*warm.carried(start, cold), {k: v.to(where) for k, v in start.estimate.learnt.items()})
         learnt = problem.learn() if prior else {}
         try:
             estimate = replace(_suited(chosen, problem, prior).run(problem, prior), learnt=learnt)

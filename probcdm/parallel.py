@@ -20,6 +20,7 @@ from probcdm._version import __version__
 from probcdm.errors import DataError
 from probcdm.files import atomic, expanded
 from probcdm.fingerprint import fingerprint
+from probcdm.numerics.devices import HOST, is_host
 from probcdm.progress import progress_bar
 
 T = TypeVar("T")
@@ -43,15 +44,20 @@ def _on_one_thread(function: Callable[[Any], T], argument: Any) -> T:
                 torch.set_num_threads(threads)
 
 
-def each(function: Callable[[Any], T], arguments: Iterable[Any], jobs: int | None, label: str) -> Iterator[T]:
+def each(
+    function: Callable[[Any], T], arguments: Iterable[Any], jobs: int | None, label: str, device: torch.device = HOST
+) -> Iterator[T]:
     """``function`` of each argument, in order.
 
     ``jobs`` is the number of processes. By default a ``joblib.parallel_config`` decides, or else all cores
-    are used if the first run shows that the work is long enough to repay starting them.
+    are used if the first run shows that the work is long enough to repay starting them. Work on a GPU stays in this
+    process, since each other would open a context on the card.
     """
     left = list(arguments)
     with progress_bar(label, len(left)) as bar:
         backend, configured = joblib.parallel.get_active_backend()
+        if jobs is None and configured is None and not is_host(device):
+            jobs = 1
         if jobs is None and configured is None and isinstance(backend, joblib.parallel.LokyBackend) and left:
             began = time.perf_counter()
             first = _on_one_thread(function, left.pop(0))

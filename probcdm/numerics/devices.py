@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 
 import numpy as np
@@ -52,7 +52,11 @@ def full_precision(device: torch.device) -> Iterator[None]:
         overall = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
     try:
-        with torch.autocast(device.type, enabled=False):
+        with (
+            torch.autocast(device.type, enabled=False)
+            if torch.amp.is_autocast_available(device.type)
+            else nullcontext()
+        ):
             yield
     finally:
         torch.set_float32_matmul_precision(overall)

@@ -70,7 +70,9 @@ class Extension:
         for run in runs:
             self._check(run)
         latent = {name: site for name, site in runs[0].items() if not site["is_observed"]}
-        self._examples = {name: anywhere(whole(name, site["fn"]), self.like) for name, site in latent.items()}
+        self._examples = {
+            name: anywhere(whole(name, site["fn"], self.like.device), self.like) for name, site in latent.items()
+        }
         tries = [{name: value for name, value in values.items() if name in self.reads} for values in tries]
         for name, site in latent.items():
             if site["mask"] is not None or torch.is_tensor(site["scale"]) or site["scale"] != 1:

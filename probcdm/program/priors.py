@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeAlias
@@ -198,18 +199,33 @@ class Watched(UserDict[str, Tensor]):
         return super().__getitem__(name)
 
 
-def whole(name: str, prior: Any) -> TorchDistribution:
-    """A continuous Pyro distribution, with all its dimensions declared as one event."""
+def whole(name: str, prior: Any, device: torch.device) -> TorchDistribution:
+    """A continuous Pyro distribution on this device, with all its dimensions declared as one event."""
     if not isinstance(prior, TorchDistributionMixin) or prior.support.is_discrete:
         raise DataError(f"The prior {name!r} must be a continuous distribution from pyro.distributions, not {prior!r}.")
-    return prior.to_event(len(prior.batch_shape))
+    return placed(prior, device).to_event(len(prior.batch_shape))
+
+
+def placed(thing: Any, device: torch.device) -> Any:
+    """A copy of a distribution, with every tensor in it on this device."""
+    if isinstance(thing, Tensor):
+        return thing.to(device)
+    if isinstance(thing, weakref.ref):  # a transform's note of its inverse
+        return None
+    if isinstance(thing, list):
+        return [placed(own, device) for own in thing]
+    if not isinstance(thing, torch.distributions.Distribution | torch.distributions.Transform):
+        return thing
+    new = object.__new__(type(thing))
+    vars(new).update({name: placed(own, device) for name, own in vars(thing).items()})
+    return new
 
 
 def dependent(name: str, function: Callable[[Any], Any], before: list[Values], like: Tensor, vmap: bool) -> Dependent:
     """The prior that a function gives, after trying it on several sets of the values before it."""
     read: set[str] = set()
     try:
-        examples = [whole(name, function(Watched(values, read))) for values in before]
+        examples = [whole(name, function(Watched(values, read)), like.device) for values in before]
     except KeyError as error:
         known = listed(before[0], 30) if before[0] else "nothing"
         raise DataError(
@@ -220,7 +236,7 @@ def dependent(name: str, function: Callable[[Any], Any], before: list[Values], l
     if not all(torch.equal(middle, middles[0]) for middle in middles):
         raise DataError(f"The range of {name!r} depends on another site. Give it a fixed range, and rescale it in use.")
     parents = {site: value.shape for site, value in before[0].items() if site in read}
-    prior = Dependent(lambda values: whole(name, function(values)), parents, examples[0], vmap)
+    prior = Dependent(lambda values: whole(name, function(values), like.device), parents, examples[0], vmap)
 
     def width(site: str, factor: float) -> Tensor:
         with isolated(0, like.device):
@@ -240,7 +256,7 @@ def declared(priors: Mapping[str, Any], like: Tensor, before: Priors | None = No
     found: Priors = {}
     for name, prior in priors.items():
         if not is_function(prior):
-            found[name] = whole(name, prior)
+            found[name] = whole(name, prior, like.device)
             continue
         with isolated(0, like.device):
             tries = [{site: anywhere(p, like) for site, p in ((before or {}) | found).items()} for _ in range(2)]

@@ -222,7 +222,9 @@ class LCDMFit(PopulationFit):
                 raise DataError("The standard errors allow for the clusters or replicates. Leave out bootstrap=.")
             if self.n_draws > 1 or bootstrap < 2:
                 raise DataError("The bootstrap needs a point estimate (engine='pso-em') and two or more resamples.")
-            runs = each(partial(_resampled, self), [(seed, b) for b in range(bootstrap)], jobs, "Bootstrap")
+            runs = each(
+                partial(_resampled, self), [(seed, b) for b in range(bootstrap)], jobs, "Bootstrap", self.device
+            )
             errors = torch.cat(list(runs))
         elif self.n_draws == 1:
             errors = self.covariance

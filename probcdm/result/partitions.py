@@ -40,7 +40,7 @@ def score_parts(fit: Fit, parts: Iterable[Any], *, jobs: int | None = None, **op
     listing = [] if isinstance(parts, str | pd.DataFrame) else list(parts)
     if not listing:
         raise DataError("parts must be a list of one or more files or tables.")
-    table = pd.concat(each(partial(_score, fit, options), listing, jobs, "Scoring"))
+    table = pd.concat(each(partial(_score, fit, options), listing, jobs, "Scoring", fit.device))
     repeated = table.index[table.index.astype(str).duplicated()].unique()
     if len(repeated):
         raise DataError(

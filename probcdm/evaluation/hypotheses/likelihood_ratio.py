@@ -89,7 +89,7 @@ def bootstrap_ratios(
     """(number, fuller) ratios on answers simulated from ``null``, with its weights, groups and missing answers."""
     with isolated(0, null.device):
         starts = [(fit.model, start_from(null, fit.problem)) for fit in (null, *fuller)]
-    return np.array(list(each(partial(_replicate, null, starts), seeds(seed, number), jobs, "Bootstrap")))
+    return np.array(list(each(partial(_replicate, null, starts), seeds(seed, number), jobs, "Bootstrap", null.device)))
 
 
 def bootstrap_p(statistic: np.ndarray | float, replicates: np.ndarray) -> np.ndarray:

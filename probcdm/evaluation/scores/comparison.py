@@ -22,6 +22,7 @@ from probcdm.models import Baseline, Model, Tracing
 from probcdm.parallel import each
 from probcdm.result import Fit, LCDMFit, TracingFit, TransitionFit
 from probcdm.result.io.arviz import CAUTION
+from probcdm.runtime import usable
 
 MAX_LOO_STUDENTS = 10_000  # of a fit whose draws have yet to be made
 MAX_UNSTABLE = 0.05  # the share of students whose Pareto k may exceed 0.7
@@ -125,7 +126,8 @@ def cross_validate(
     by_student = np.random.default_rng(seed).permutation(len(data)) / len(data)
     places = by_student if isinstance(model, Tracing) else answer_places(data, seed)
     run = partial(_fold, model, data, (places * folds).astype(int), options | {"seed": seed})
-    return pd.concat(dict(enumerate(each(run, range(folds), jobs, "Folds"))), names=["fold", "predictor"])
+    scores = each(run, range(folds), jobs, "Folds", usable(options.get("device", "cpu")))
+    return pd.concat(dict(enumerate(scores)), names=["fold", "predictor"])
 
 
 def same_answers(a: Responses, b: Responses) -> bool:

@@ -54,7 +54,15 @@ class LearnedHierarchy(Hierarchy):
             directly or not; and the shares in which it was a ``direct`` edge, and ``reversed``.
         """
         check_replicates(resamples, "resamples")
-        graphs = list(each(partial(_resampled, self._free, self._alpha), seeds(seed, resamples), jobs, "Stability"))
+        graphs = list(
+            each(
+                partial(_resampled, self._free, self._alpha),
+                seeds(seed, resamples),
+                jobs,
+                "Stability",
+                self._free.device,
+            )
+        )
         before = Counter(edge for graph in graphs for edge in graph.edges)
         direct = Counter(edge for graph in graphs for edge in nx.transitive_reduction(graph).edges)
         own, names = set(nx.transitive_reduction(self._closure).edges), self._free.model.qmatrix.attributes

@@ -67,7 +67,7 @@ class Monotone:
         things = {own: max(2, int(found.max()).bit_length()) for own, found in corners.items()}
         by_size = defaultdict(list)
         for j, own in enumerate(groups.lattices):
-            by_size[things.get(own) or max(5, (len(own) - 1).bit_length())].append(j)
+            by_size[things.get(own) or max(4, (len(own) - 1).bit_length())].append(j)
         self.kinds = [
             _Narrow(groups, items, corners, n) if n <= isotonic.MOST else _Wide(groups, items)
             for n, items in by_size.items()

@@ -46,15 +46,15 @@ class _ScoredPart(PopulationPart):
 
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
         x, belief = self.coefficients.joined(values), 1.0 if prior else TRACE
-        precision = belief * self.precision
+        pull, precision = belief * self.pull, belief * self.precision
         shares = self.log_shares(x).exp()
         scores = self.scores(x, shares)
-        gradient = (counts.unsqueeze(-2) @ scores).squeeze(-2) + belief * self.pull - precision * x
+        gradient = (counts.unsqueeze(-2) @ scores).squeeze(-2) + pull - precision * x
         expected = (shares * counts.sum(-1, keepdim=True)).unsqueeze(-1)
         information = scores.mT @ (expected * scores) + precision.diag()
 
         def objective(x: Tensor) -> Tensor:
-            return (counts * self.log_shares(x)).sum(-1) + belief * self.coefficients.log_prior(x).sum(-1)
+            return (counts * self.log_shares(x)).sum(-1) + (x * pull.addcmul(precision, x, value=-0.5)).sum(-1)
 
         return self.coefficients.named(newton_step(objective, x, gradient, information, self.limits))
 
@@ -158,11 +158,12 @@ class Centre(_HigherOrderPart, CentrePart):
             name: space.tensor(np.full((1, len(space.ancestors)), mean))
             for name, mean in zip(self.priors, self.MEANS, strict=True)
         }
+        self.precision = space.tensor(np.repeat(self.OWN, len(space.ancestors)) ** -2)
 
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
-        priors = {}
+        means = []
         for name, mean, spread, own in zip(self.priors, self.MEANS, self.SPREADS, self.OWN, strict=True):
             (x,), worth = values[name], (own / spread) ** 2
-            priors[name] = dist.Normal(((x.sum() + worth * mean) / (len(x) + worth)).expand_as(x), own)
-        _ScoredPart.__init__(self, Coefficients(**priors), torch.zeros_like(self.pull))
+            means.append(((x.sum() + worth * mean) / (len(x) + worth)).expand_as(x))
+        self.pull = torch.cat(means) * self.precision
         return super().maximise(values, counts, prior)
