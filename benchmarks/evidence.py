@@ -2,25 +2,25 @@
 
 python benchmarks/evidence.py [--repeats 5] [--jobs 1]
 
-Statistics are in CPU seconds on one thread, each on a fit with nothing cached. Without Rscript and GDINA,
+Statistics are timed on one thread, each on a fit with nothing cached. Without Rscript and GDINA,
 the peer's column is empty.
 """
 
 import argparse
 import pickle
-import resource
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from measure import measure
 
 import probcdm as pc
 from probcdm import evaluation as ev
@@ -42,9 +42,7 @@ STATISTICS = {
 def seconds(statistic, fit):
     fresh = pickle.loads(pickle.dumps(fit))
     fresh.problem = fit.problem  # as pc.fit leaves it
-    began = time.process_time()
-    statistic(fresh)
-    return time.process_time() - began
+    return measure(partial(statistic, fresh)).seconds
 
 
 def peer(ecpe, repeats):
@@ -69,10 +67,8 @@ def large_m2(missing):
     model = pc.LCDM(pd.DataFrame(rows.astype(int), [f"i{j}" for j in range(100)], list("abcdef")))
     answers = pc.simulate(model, 5000).responses.to_frame().mask(random.random((5000, 100)) < missing)
     fit = pc.fit(model, answers, "em", prior=False)
-    began = time.process_time()
-    found = ev.model_fit(fit)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{found.m2:.0f} on {found.df} df, {time.process_time() - began:.1f} s, peak {peak / 1e9:.2f} GB"
+    took, megabytes, found = measure(partial(ev.model_fit, fit))
+    return f"{found.m2:.0f} on {found.df} df, {took:.1f} s, peak {megabytes:.0f} MB"
 
 
 def main():
@@ -88,10 +84,10 @@ def main():
     print(f"Milliseconds on ECPE\n{(1000 * table).round(1).to_string(na_rep='')}", flush=True)
     for monotone in (False, True):
         model = pc.LCDM(ecpe.qmatrix, hierarchy=ecpe.hierarchy, monotone=monotone)
-        null, began, cpu = pc.fit(model, ecpe.responses), time.perf_counter(), time.process_time()
-        found = ev.hierarchy_test(null, bootstrap=500, jobs=args.jobs)
-        took = f"{time.perf_counter() - began:.1f} s ({time.process_time() - cpu:.1f} s of this process's CPU)"
-        print(f"Hierarchy test, {monotone=}: ratio {found.statistic:.2f}, p {found.p_value:.3f}, {took}", flush=True)
+        took, _, found = measure(
+            partial(ev.hierarchy_test, pc.fit(model, ecpe.responses), bootstrap=500, jobs=args.jobs)
+        )
+        print(f"Hierarchy test, {monotone=}: ratio {found.statistic:.2f}, p {found.p_value:.3f}, {took:.1f} s")
     for missing in (0, 0.2):
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             print(f"M2 on 100 items, 5,000 students, {missing:.0%} missing: {pool.submit(large_m2, missing).result()}")

@@ -1,41 +1,27 @@
-"""Times the readers, the plots, the report and the commands, on freshly seeded inputs.
+"""Times the readers on large files, which are freshly seeded.
 
-python benchmarks/files.py [--seed N] [--scale 0.1] [--only readers plots commands]
+python benchmarks/files.py [--seed N] [--scale 0.1]
 """
 
 import argparse
-import io
-import os
-import secrets
-import subprocess
-import sys
 import tempfile
-import time
 import warnings
+from functools import partial
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyreadstat
+from measure import fresh_seed, measure
 from pyarrow import csv
 
 import probcdm as pc
 
 
-def cpu():
-    return sum(os.times()[:4])
-
-
-def timed(name, work, *arguments, target=None, **options):
-    """Print how long the work took, and return its result and its seconds."""
-    wall, used = time.perf_counter(), cpu()
-    result = work(*arguments, **options)
-    wall, used = time.perf_counter() - wall, cpu() - used
-    verdict = "" if target is None else f"  target {target:.1f} s: {'met' if wall <= target else 'MISSED'}"
-    print(f"{name:<62}{wall:8.2f}{used:8.2f}{verdict}", flush=True)
-    return result, wall
+def timed(name, read, source):
+    seconds, megabytes, _ = measure(partial(read, source))
+    print(f"{name:<62}{seconds:8.2f} s{megabytes:8.0f} MB", flush=True)
 
 
 def qmatrix(random, items, attributes):
@@ -58,9 +44,9 @@ def readers(random, folder, scale):
     stamps = {"timestamp": random.integers(1_600_000_000, 1_700_000_000, rows).astype("datetime64[s]")}
     for name, columns in (("", log), (" with timestamps", log | stamps)):
         csv.write_csv(pa.table(columns), folder / "log.csv")
-        timed(f"read_responses, log of {rows:,} rows{name}", pc.read_responses, folder / "log.csv", target=10)
+        timed(f"read_responses, log of {rows:,} rows{name}", pc.read_responses, folder / "log.csv")
     csv.write_csv(pa.table(log), folder / "log.txt", csv.WriteOptions(delimiter=" "))
-    timed(f"read_responses, log of {rows:,} rows with spaces", pc.read_responses, folder / "log.txt", target=10)
+    timed(f"read_responses, log of {rows:,} rows with spaces", pc.read_responses, folder / "log.txt")
     pd.DataFrame(log).to_parquet(folder / "log.parquet")
     timed(f"read_responses, Parquet log of {rows:,} rows", pc.read_responses, folder / "log.parquet")
     wide = pd.DataFrame(random.integers(0, 2, (students, 40), dtype=np.int8)).add_prefix("i")
@@ -82,69 +68,11 @@ def readers(random, folder, scale):
     timed("read_hierarchy, 734 attributes", pc.read_hierarchy, folder / "h.csv")
 
 
-def cases(random, scale):
-    """Names, models and simulated answers: a class, a school, a district, and a platform's sparse log."""
-    for students, items, attributes in ((25, 20, 4), (3000, 28, 3), (int(100_000 * scale), 40, 6)):
-        model = pc.LCDM(qmatrix(random, items, attributes), hierarchy=[("a0", "a1")])
-        data = pc.simulate(model, students, int(random.integers(2**31))).responses
-        yield f"LCDM {students:,} x {items} x {attributes}", model, data
-    students, model = int(10_000 * scale), pc.HierCDF(qmatrix(random, 734, 734), hierarchy(random, 734))
-    asked = {"student": np.arange(students).repeat(32), "item": random.choice(model.qmatrix.items, 32 * students)}
-    asked = pc.read_responses(pd.DataFrame(asked).assign(score=1))
-    yield f"HierCDF {students:,} x 734 x 734", model, pc.simulate(model, asked, int(random.integers(2**31))).responses
-
-
-def draw(name, fit):
-    from matplotlib import pyplot
-
-    ax = getattr(pc.reporting, f"plot_{name}")(fit, *([fit.data.students[0]] if name == "student" else []))
-    ax.figure.savefig(io.BytesIO())
-    pyplot.close(ax.figure)
-
-
-def plots(random, folder, scale):
-    for name, model, data in cases(random, scale):
-        fit, seconds = timed(f"fit, {name}", pc.fit, model, data)
-        path = folder / "report.html"
-        timed("  report", pc.reporting.report, fit, path, overwrite=True, target=max(5, seconds))
-        print(f"  report.html is {path.stat().st_size / 1e6:.2f} MB")
-        timed("  write_mastery", pc.reporting.write_mastery, fit.mastery(), folder / "mastery.csv")
-        for plot in ("mastery", "classes", "items", "hierarchy", "student", "convergence", "calibration"):
-            timed(f"  plot_{plot}", draw, plot, fit)
-
-
-def commands(random, folder, scale):
-    def run(name, line, target=None):
-        line = [sys.executable, "-m", "probcdm", *line.split()]
-        timed(f"probcdm {name}", subprocess.run, line, cwd=folder, check=True, capture_output=True, target=target)
-
-    run("--help", "--help", 0.3)
-    run("demo", "demo")
-    for name, model, data in cases(random, scale):
-        data.to_long().to_csv(folder / "r.csv", index=False)
-        data.take(np.arange(25)).to_long().to_csv(folder / "new.csv", index=False)
-        model.qmatrix.to_frame().to_csv(folder / "q.csv")
-        pd.DataFrame(model.hierarchy.edges, columns=["parent", "child"]).to_csv(folder / "h.csv", index=False)
-        inputs = f"r.csv --qmatrix q.csv --hierarchy h.csv --model {name.split()[0]}"
-        run(f"check, {name}", f"check {inputs}")
-        run(f"fit, {name}", f"fit {inputs} --out fitted --overwrite")
-        run("score, 25 students with that fit", "score fitted/fit.nc new.csv --out scored --overwrite")
-
-
-def main():
-    parts = {part.__name__: part for part in (readers, plots, commands)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--scale", type=float, default=1.0, help="a share of the full sizes, from 0.01")
-    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    args = parser.parse_args()
-    matplotlib.use("Agg")
-    warnings.simplefilter("ignore", pc.DataWarning)
-    print(f"{f'seed {args.seed}':<62}{'wall s':>8}{'CPU s':>8}")
-    for name in args.only:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](np.random.default_rng(args.seed), Path(folder), args.scale)
-
-
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--scale", type=float, default=1.0, help="a share of the full sizes, from 0.01")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", pc.DataWarning)
+    with tempfile.TemporaryDirectory() as folder:
+        readers(np.random.default_rng(fresh_seed(args.seed)), Path(folder), args.scale)

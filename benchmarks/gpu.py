@@ -15,7 +15,7 @@ import torch
 from measure import measure, simulated
 
 import probcdm as pc
-from probcdm.inference import EM, NUTS, PSOEM
+from probcdm.inference import NUTS, PSOEM
 
 CHAIN = [("a0", "a1"), ("a1", "a2"), ("a1", "a3")]
 
@@ -42,6 +42,11 @@ def agreement(device, path):
     return passed
 
 
+def swarm(model, data, particles, device):
+    """Its log-likelihood, which also waits for the device to finish."""
+    return pc.fit(model, data, PSOEM(particles), prior=False, device=device).log_likelihood
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cuda")
@@ -57,9 +62,9 @@ def main():
         passed = agreement(given.device, Path(folder, "fit.nc"))
     data, q = simulated(given.students, 40, 6, 0)
     for particles in given.particles:
-        run = partial(pc.fit, pc.LCDM(q), data, EM(starts=particles, max_steps=10))
-        cpu, other = (measure(partial(run, device=where), 3).seconds for where in ("cpu", given.device))
-        print(f"{particles} particles, 10 steps: CPU {cpu:.2f} s, {given.device} {other:.2f} s, {cpu / other:.1f}x")
+        run = partial(swarm, pc.LCDM(q), data, particles)
+        cpu, other = (measure(partial(run, where), 2, 20).seconds for where in ("cpu", given.device))
+        print(f"{particles} particles: CPU {cpu:.2f} s, {given.device} {other:.2f} s, {cpu / other:.1f}x")
     sys.exit(not passed)
 
 

@@ -6,10 +6,11 @@ FOLDER holds the data as Gervet et al. (2020) prepared them: q_mat.npz, and prep
 """
 
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
+from measure import measure
 from scipy import sparse
 
 import probcdm as pc
@@ -42,7 +43,5 @@ def judge(fit, test):
 if __name__ == "__main__":
     q, train, test = load(Path(sys.argv[1]))
     for name in sys.argv[2:] or MODELS:
-        began = time.perf_counter()
-        fit = pc.fit(MODELS[name](q), train)
-        seconds = time.perf_counter() - began
+        seconds, _, fit = measure(partial(pc.fit, MODELS[name](q), train))
         print(name, pd.Series(judge(fit, test) | {"seconds": seconds}).round(4).to_dict(), flush=True)

@@ -4,7 +4,6 @@ python benchmarks/live.py [steps] [bank] [warm] [--data FOLDER]
 """
 
 import argparse
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -12,29 +11,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from measure import fresh_seed, measure, simulated
+from measure import fresh_seed, measure, practice, simulated
 
 import probcdm as pc
 from probcdm import evaluation as ev
 
 
-def practice(seed, students=3000, attributes=100, items=17_000, length=80):
-    """A log in which each student works through a few neighbouring attributes of a tree; its Q-matrix and edges."""
-    random, names = np.random.default_rng(seed), pd.Index([f"a{k}" for k in range(attributes)])
-    parent, needs = (np.arange(attributes) - 1) // 3, np.arange(items) % attributes
-    held = random.normal(size=(students, 1)) + random.normal(size=(students, attributes)) > -0.5
-    for k in range(1, attributes):
-        held[:, k] &= held[:, parent[k]] | (random.random(students) < 0.3)
-    k = (random.integers(attributes, size=(students, 1)) + np.arange(length) // 10) % attributes
-    item, student = k + attributes * random.integers(items // attributes, size=k.shape), np.indices(k.shape)[0]
-    right = random.logistic(size=k.shape) < random.normal(0, 0.5, items)[item] + np.where(held[student, k], 1.8, -1.2)
-    log = pd.DataFrame({"student": student.ravel(), "item": item.ravel(), "score": 1 * right.ravel()})
-    q = pd.DataFrame(1 * (needs[:, None] == np.arange(attributes)), columns=names)
-    return (
-        log.drop_duplicates(["student", "item"]),
-        pc.read_qmatrix(q),
-        list(zip(names[parent[1:]], names[1:], strict=True)),
-    )
+def step(state, item, score):
+    (state := state.answer(item, score)).next_item()
+    return state
 
 
 def session(fit, students=10):
@@ -43,9 +28,8 @@ def session(fit, students=10):
     for n in range(students):
         one, state = fit.data.take(np.array([n])), scorer.start()
         for _, item, score in fit.model.to_long(one).itertuples(index=False):
-            began = time.perf_counter()
-            (state := state.answer(item, score)).next_item()
-            times.append(time.perf_counter() - began)
+            seconds, _, state = measure(partial(step, state, item, score), memory=False)
+            times.append(seconds)
         gaps.append(abs(state.mastery() - fit.mastery(one).iloc[0]).mean())
     return {"ms": 1000 * np.median(times), "gap": np.mean(gaps)}
 

@@ -1,29 +1,25 @@
 """The network structure: accuracy, speed, memory and growth, and how it compares with the other models.
 
-    python benchmarks/network.py                 # everything
-    python benchmarks/network.py junyi pgmpy     # some parts; run junyi first for its own peak memory
-
-Times are wall-clock seconds, with CPU seconds beside them.
+python benchmarks/network.py                 # everything
+python benchmarks/network.py junyi pgmpy     # some parts; run junyi first for its own peak memory
 """
 
 import argparse
-import resource
-import sys
-import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from measure import measure
 from scipy.special import expit
 
 import probcdm as pc
 
 
 def timed(work, *args, **options):
-    """The result, and the seconds that it took by the clock and on the CPU."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    result = work(*args, **options)
-    return result, {"wall_s": time.perf_counter() - wall, "cpu_s": time.process_time() - cpu}
+    """The result, and the seconds and peak memory that it took."""
+    seconds, megabytes, result = measure(partial(work, *args, **options))
+    return result, {"seconds": seconds, "MB": megabytes}
 
 
 def show(title, table):
@@ -48,8 +44,6 @@ def junyi():
     facts |= {"steps": len(fit.estimate.history), "converged": fit.converged, "width": fit.model.plan.width}
     facts |= held_out(fit, data.test)[["auc", "rmse", "log_loss", "calibration_error"]].to_dict()
     facts["doa_at_10"] = pc.evaluation.doa(mastery, data.test, data.qmatrix, top=10)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    facts["peak_gb"] = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
     show("Junyi", pd.Series(facts, dtype=float))
     return fit
 
@@ -69,17 +63,14 @@ def pgmpy(fit, students=3, attributes=5):
         for name in random.choice(mastery.columns, attributes, replace=False).tolist():
             found, spent = timed(engine.query, [name], evidence, show_progress=False)
             gap = max(gap, abs(found.values[1] - mastery[name].iloc[student]))
-            queries.append(spent)
+            queries.append(spent["seconds"])
     rows = {
-        "probcdm, all attributes, in a batch of 2,000": pd.Series(ours) / len(new),
-        "probcdm, all attributes, one student alone": pd.Series(alone),
-        "pgmpy, one attribute": pd.DataFrame(queries).mean(),
-        "pgmpy, all attributes (extrapolated)": pd.DataFrame(queries).mean() * mastery.shape[1],
+        "probcdm, all attributes, in a batch of 2,000": ours["seconds"] / len(new),
+        "probcdm, all attributes, one student alone": alone["seconds"],
+        "pgmpy, one attribute": np.mean(queries),
+        "pgmpy, all attributes (extrapolated)": np.mean(queries) * mastery.shape[1],
     }
-    show(
-        f"Milliseconds a student; the largest difference is {gap:.1e}",
-        1000 * pd.DataFrame(rows).T.set_axis(["wall", "cpu"], axis=1),
-    )
+    show(f"Milliseconds a student; the largest difference is {gap:.1e}", 1000 * pd.Series(rows))
 
 
 def curriculum(attributes, students, seed=0):
@@ -126,8 +117,8 @@ def growth():
         fit, spent = timed(fit_network, q, edges, pc.read_responses(answers))
         rows[attributes, students] = spent | {
             "steps": len(fit.estimate.history),
-            "cpu_us_a_student_and_attribute": 1e6 * spent["cpu_s"] / (attributes * students),
-            "mastery_cpu_s": timed(fit.mastery)[1]["cpu_s"],
+            "us_a_student_and_attribute": 1e6 * spent["seconds"] / (attributes * students),
+            "mastery_seconds": timed(fit.mastery)[1]["seconds"],
         }
     show("Growth", pd.DataFrame(rows).T.rename_axis(["attributes", "students"]))
 

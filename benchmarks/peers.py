@@ -4,7 +4,7 @@ python benchmarks/peers.py [--sets ecpe dtmr ...] [--rules] [--threads 1]
 
 Each package is timed from data in memory to its default fit. "EM" is our whole fit with engine="em", and its gain
 is over the faster peer's log-likelihood. "Reach" is a fit that is stopped at the step where it draws level with
-that peer; it is empty if EM never does. Without Rscript, the peers' columns are empty.
+that peer; it is empty if EM never does. "Default" has the prior on. Without Rscript, the peers' columns are empty.
 """
 
 import argparse
@@ -52,6 +52,7 @@ def race(data, q, rule, monotone, folder):
         return measure(lambda: pc.fit(pc.LCDM(q, rule, monotone=monotone), data, engine, prior=False), 9)
 
     found = peers(folder, rule, monotone)
+    learnt = measure(lambda: pc.fit(pc.LCDM(q, rule), data), 5).seconds if monotone else np.nan
     peer = min(found, key=found.get, default="")
     seconds, goal = found.get(peer, (np.nan, np.nan))
     em, default = ours("em"), ours(None)
@@ -66,8 +67,10 @@ def race(data, q, rule, monotone, folder):
         "EM gain": em.result.log_likelihood - goal,
         "reach s": reach,
         "sooner": seconds / reach,
-        "default s": default.seconds,
-        "default gain": default.result.log_likelihood - goal,
+        "PSO-EM s": default.seconds,
+        "PSO-EM gain": default.result.log_likelihood - goal,
+        "default s": learnt,
+        "default speed-up": seconds / learnt,
     }
 
 
@@ -91,7 +94,8 @@ def main():
                 rows[name, rule + " monotone" * monotone] = race(data, q, rule, monotone, Path(folder))
     table = pd.DataFrame(rows).T
     print(table.round(3).to_string())
-    print("Geometric means", np.exp(np.log(table[["speed-up", "sooner"]]).mean(skipna=False)).round(1).to_dict())
+    means = np.exp(np.log(table[["speed-up", "sooner", "default speed-up"]]).groupby(level=1).mean())
+    print(f"Geometric means\n{means.round(1).to_string()}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 NAMES = ["features", "files", "peers", "marks", "evidence", "hiercdf", "network", "samplers", "occasions", "tracing"]
-NAMES += ["live"]
+NAMES += ["live", "shapes"]
 
 if __name__ == "__main__":
     failed = []

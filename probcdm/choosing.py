@@ -64,9 +64,8 @@ def _order_matters(q: QMatrix, data: Responses) -> bool:
     log, random = data.attempts, np.random.default_rng(0)
     if log is None or data.groups is not None or q.levels is not None or q.parts or not log.explicit or log.doubt:
         return False
-    some = data.take(
-        np.sort(random.permutation(len(data))[: max(TRIAL_STUDENTS, TRIAL * len(data) // max(len(log), 1))])
-    )
+    n_tried = max(TRIAL_STUDENTS, TRIAL * len(data) // max(len(log), 1))
+    some = data.take(np.sort(random.permutation(len(data))[:n_tried]))
     log = some.log()
     if log.right.all() or not log.right.any():
         return False
@@ -96,10 +95,8 @@ def static_model(q: QMatrix, data: Responses, hierarchy: Hierarchy) -> Model:
     wide = [q.items[j] for j in broad if admissible(ancestors[np.ix_(q.matrix[j], q.matrix[j])], MAX_GROUPS) is None]
     rule = dict.fromkeys(wide, "dina")
     if patterns is not None:
-        model, why = (
-            LCDM(q, rule, hierarchy=hierarchy),
-            f"its {len(patterns):,} mastery patterns are few enough to list",
-        )
+        model = LCDM(q, rule, hierarchy=hierarchy)
+        why = f"its {len(patterns):,} mastery patterns are few enough to list"
     elif _network_work(Families(n_attributes, edges), q.matrix) * len(data) <= MOST_WORK:
         model = LCDM(q, rule, Network(eliminate=n_groups > 1 or None), hierarchy)
         why = "there are too many mastery patterns to list, and a network needs none"

@@ -16,12 +16,10 @@ from probcdm.data import Responses
 from probcdm.data.labels import listed, suggestion
 from probcdm.data.terms import Terms
 from probcdm.errors import ConvergenceWarning, DataError
-from probcdm.inference import EM, ENGINES, Engine, Estimate, Unsuited
+from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
 from probcdm.inference.default import Default, with_spreads
 from probcdm.inference.protocols import suits
 from probcdm.models import LCDM, HierCDF, Model, Tracing, Transition
-from probcdm.models.base import BoundModel
-from probcdm.models.temporal.transition.model import TransitionProblem
 from probcdm.result import warm
 from probcdm.result.base import Fit
 from probcdm.result.io import storage
@@ -32,8 +30,6 @@ from probcdm.result.tracing_fit import TracingFit
 from probcdm.result.transition_fit import TransitionFit
 from probcdm.runtime import isolated, usable
 from probcdm.settings import FLAG
-
-STARTS_BUDGET = 2**17  # cells of one E-step, over all starts
 
 
 def result(
@@ -59,18 +55,6 @@ def _engine(given: Any) -> Engine:
             + suggestion(given, ENGINES)
         )
     return engine
-
-
-def _suited(engine: Engine, problem: BoundModel, prior: bool) -> Engine:
-    """Free transition tables always end on a boundary, where PSO-EM's swarm would fly each time, for little gain."""
-    if (
-        isinstance(engine, Default)
-        and isinstance(problem, TransitionProblem)
-        and not prior
-        and suits(EM(), problem, prior)
-    ):
-        return EM(starts=int(np.clip(STARTS_BUDGET // problem.cost, 2, 8)))
-    return with_spreads(engine, problem, prior)
 
 
 def _nobody(model: Model) -> Responses:
@@ -162,14 +146,13 @@ def fit(
             return result(model, answers, Estimate.of_nothing(), bool(prior), seed, where)
         answers.require_scored()
         if start is not None and warm.is_near(start, model, problem):
-            cold = result(
-                model, answers, Estimate(problem.cold_start(), spread=problem.cold_spread()), prior, seed, where
-            )
+            unfitted = Estimate(problem.cold_start(), spread=problem.cold_spread())
+            cold = result(model, answers, unfitted, prior, seed, where)
             cold.problem = problem
             problem.resume(*warm.carried(start, cold), {k: v.to(where) for k, v in start.estimate.learnt.items()})
         learnt = problem.learn() if prior else {}
         try:
-            estimate = replace(_suited(chosen, problem, prior).run(problem, prior), learnt=learnt)
+            estimate = replace(with_spreads(chosen, problem, prior).run(problem, prior), learnt=learnt)
         except Unsuited as reason:
             working = [name for name, kind in ENGINES.items() if suits(kind(), problem, prior)]
             who = "The default engine" if engine is None else f"The engine {engine!r}"

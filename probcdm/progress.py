@@ -50,11 +50,11 @@ class Bar(tqdm):
 
     def near(self, gap: float, goal: float) -> None:
         """For a gap that falls about geometrically, such as each step's gain. The work ends when it is at ``goal``."""
-        if goal < gap < math.inf and goal > 0:
+        share = float(0 < gap <= goal)
+        if 0 < goal < gap < math.inf:
             self._largest = max(self._largest, gap)
-            self.reach(math.log(self._largest / gap) / math.log(self._largest / goal))
-        else:
-            self.reach(0)
+            share = math.log(self._largest / gap) / math.log(self._largest / goal)
+        self.reach(share)
 
 
 def progress_bar(label: str, total: float = 1) -> Bar:

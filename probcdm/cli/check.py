@@ -6,21 +6,19 @@ import warnings
 from argparse import Namespace
 from typing import Any
 
-import numpy as np
-
 import probcdm as pc
 from probcdm.cli import inputs, shown
 from probcdm.data import Responses
 from probcdm.data.labels import listed
 from probcdm.marginal.patterns import MAX_PATTERNS
+from probcdm.result.notes import Gaps
 
 
 def _gaps(data: Responses, model: Any) -> list[str]:
-    answers, right = (own.sum(axis=0, dtype=np.int64) for own in model.tallies(data))
-    alike = (answers > 1) & (((right == 0) & (model.qmatrix.full_marks == 1)) | (right == answers))
+    silent, answered, alike = Gaps.of(model, data)
     found = {
-        "Students with no answers": data.students[np.diff(data.marks.indptr) == 0],
-        "Items that nobody answered": data.items[answers == 0],
+        "Students with no answers": silent,
+        "Items that nobody answered": data.items[~answered],
         "Items that everyone got right, or everyone wrong": data.items[alike],
     }
     return [f"{what}: {listed(labels)}." for what, labels in found.items() if len(labels)]

@@ -40,7 +40,7 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         for name, table in example().items():
             write_csv(table, drafts[name])
         model = pc.LCDM(drafts["qmatrix.csv"], hierarchy=drafts["hierarchy.csv"])
-        fit = pc.fit(model, drafts["responses.csv"], progress=False if args.quiet else None)
+        fit = pc.fit(model, drafts["responses.csv"])
         summary = results.write(args, fit, None, drafts)
         summary["sha256"] = {name: _digest(path) for name, path in drafts.items() if path.exists()}
         results.write_summary(summary, drafts)

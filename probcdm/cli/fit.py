@@ -28,8 +28,7 @@ def run(args: Namespace) -> tuple[dict[str, Any], str]:
         results.further(model, data) + population.files(args, model, data) + results.per_class(args, data),
         results.FURTHER + population.FILES,
     )
-    progress = False if args.quiet else None
-    fit = pc.fit(model, data, args.engine, not args.no_prior, args.seed, args.device, progress=progress)
+    fit = pc.fit(model, data, args.engine, not args.no_prior, args.seed, args.device)
     order, told = shown.profile_order(fit)
     with folder.drafts() as drafts:
         population.write(args, fit, drafts)

@@ -68,8 +68,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line on ``argv``, by default the process's arguments, and return its exit code."""
     args = parse(argv)
     args.warnings = []
+    from probcdm.progress import shown  # not for --help, which is to be instant
+
     try:
-        with _ending_cleanly(), _plain_warnings(args.warnings):
+        with _ending_cleanly(), _plain_warnings(args.warnings), shown(False if args.quiet else None):
             summary, text = import_module(f"probcdm.cli.{args.command}").run(args)
     except DataError as error:
         return _fail(args, str(error), UNUSABLE)

@@ -31,6 +31,7 @@ from probcdm.program.sites import Values, outline
 FEW = 200  # answers for each item parameter, below which the mode is too sure
 MAX_COST = 4e6  # cells of an E-step that can be afforded hundreds of times
 BUDGET = 1.5e8  # cells of E-step over all chains, at first
+STARTS_BUDGET = 2**17  # cells of one E-step, over all starts
 ERROR, JUDGED = 0.02, 200  # the root mean squared Monte Carlo error of mastery, over up to so many students
 
 
@@ -58,6 +59,9 @@ class Default:
         problem = latent_class(problem)
         if prior and _has_spreads(problem):
             return SVI().run(problem, prior)
+        if problem.free_moves and not prior and suits(EM(), problem, prior):
+            # They always end on a boundary, where the swarm would fly each time, for little gain.
+            return EM(starts=min(8, max(2, STARTS_BUDGET // problem.cost))).run(problem, prior)
         if not problem.listed:
             return QuasiNewton().run(problem, prior)
         # Without the monotone constraint, a small sample's posterior would swap masters with non-masters.

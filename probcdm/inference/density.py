@@ -117,9 +117,8 @@ class Density:
                 root = _inverse_root(torch.stack([curvature(axis) for axis in torch.ones_like(unit).diag()]), FLATTEST)
             else:
                 signs = torch.randn_like(z.expand(rank, -1)).sign()
-                root = (
-                    torch.stack([lanczos.inverse_root(curvature, s, LANCZOS, FLATTEST) for s in signs], 1) / rank**0.5
-                )
+                draws = [lanczos.inverse_root(curvature, own, LANCZOS, FLATTEST) for own in signs]
+                root = torch.stack(draws, 1) / rank**0.5
         return Gaussian(z[0], unit[:, None] * root)
 
     def laplace(self, start: Values | None = None) -> Gaussian:

@@ -41,6 +41,7 @@ class LatentClassProblem(SizedProblem, Protocol):
     n_answers: int
     listed: bool  # its patterns are enumerated
     resumed: bool  # its first start is where an earlier fit ended
+    free_moves: bool  # without the prior, it has a free table of moves from pattern to pattern
     monotone: bool
     weighted: bool
     weights: np.ndarray  # of the students

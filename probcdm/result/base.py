@@ -17,15 +17,12 @@ from scipy import sparse
 
 from probcdm.data import Responses
 from probcdm.data.coding import scores_of
-from probcdm.data.labels import listed, matches, positions, suggestion
+from probcdm.data.labels import listed, positions
 from probcdm.data.new_answers import read_like
 from probcdm.data.origin import FEWEST, Origin, telling
-from probcdm.data.readers.headers import ITEM_HEADERS, STUDENT_HEADERS
-from probcdm.data.readers.sources import open_table
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError, DataWarning
 from probcdm.inference import Estimate
-from probcdm.marginal.patterns import equal_columns
 from probcdm.models import Model
 from probcdm.models.base import BoundModel
 from probcdm.program.sites import Values, n_draws
@@ -36,6 +33,8 @@ from probcdm.result.io import arviz, storage
 from probcdm.result.laplace import Laplace
 from probcdm.result.live.protocols import Beliefs
 from probcdm.result.live.scorer import Scorer
+from probcdm.result.notes import on_answers
+from probcdm.result.pairs import by_category, expected, judged, located
 from probcdm.runtime import cached
 from probcdm.settings import FLAG
 
@@ -152,13 +151,6 @@ class Fit:
         """(n,) of a right answer or, if the items are steps, (n, categories). A model may read more of the frame."""
         q = self.model.qmatrix
         return self._categories(data, q, student, item) if isinstance(q, Steps) else self._predict(data, student, item)
-
-    def _expected(self, chances: np.ndarray, item: np.ndarray) -> pd.Series:
-        q = self.model.qmatrix
-        if not isinstance(q, Steps):
-            return pd.Series(chances, name="probability")
-        name = "expected_score" if q.marked else "probability"
-        return pd.Series((chances * q.scores[item]).sum(axis=1), name=name)
 
     @cached
     def _unfolded(self) -> BoundModel:
@@ -389,7 +381,7 @@ class Fit:
             With the index of ``pairs``.
         """
         frame, chances, item = self._asked(pairs, new)
-        return self._expected(chances, item).set_axis(frame.index)
+        return expected(self.model.qmatrix, chances, item).set_axis(frame.index)
 
     def category_probabilities(self, pairs: pd.DataFrame | Responses, new: Any = None) -> pd.DataFrame:
         """The probability of each score, or of each option of an item with coded distractors.
@@ -405,17 +397,8 @@ class Fit:
             With the index of ``pairs``, and a column for each score and each option that their items have. Scores
             that a long scale has joined stand under the lowest of them.
         """
-        (frame, chances, item), q = self._asked(pairs, new), self.model.qmatrix
-        if not isinstance(q, Steps):
-            return pd.DataFrame({0.0: 1 - chances, 1.0: chances}, frame.index)
-        names: dict[int, tuple[Any, ...]] = {
-            j: q.scales[j].options or (0.0, *q.scales[j].cuts) for j in np.unique(item)
-        }
-        columns = sorted({name for own in names.values() for name in own}, key=lambda x: (isinstance(x, str), x))
-        table = np.zeros((len(item), len(columns)))
-        for j, rows in pd.Series(item).groupby(item).indices.items():
-            table[np.ix_(rows, [columns.index(name) for name in names[j]])] = chances[rows, : len(names[j])]
-        return pd.DataFrame(table, frame.index, columns)
+        frame, chances, item = self._asked(pairs, new)
+        return by_category(self.model.qmatrix, chances, item).set_axis(frame.index)
 
     def _asked(self, pairs: pd.DataFrame | Responses, new: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
         """The pairs as a table, their :meth:`_chances`, and their items."""
@@ -425,20 +408,8 @@ class Fit:
             raise DataError("predict takes a DataFrame with the columns student and item.")
         if frame.empty:
             return frame, (q.scores if isinstance(q, Steps) else np.zeros(0))[:0], np.zeros(0, dtype=int)
-        table = open_table(frame, "pairs")
-        found = []
-        for what, headers, known, remedy in (
-            ("student", STUDENT_HEADERS, data.students, " Pass their answers as well: predict(pairs, new)."),
-            ("item", ITEM_HEADERS, items, " Only items of the Q-matrix can be predicted."),
-        ):
-            column = table.find([what, *headers]) or table.column(what)
-            at = (matches if what == "item" else positions)(column.values, known)
-            if (at < 0).any():
-                unknown = column.values[at < 0]
-                near = suggestion(unknown[0], known[:10_000])
-                raise DataError(f"The fit has no {what} {listed(unknown)}.{near}{remedy}")
-            found.append(at[column.codes])
-        return frame, self._chances(data, frame, *found), found[1]
+        student, item = located(frame, data.students, items)
+        return frame, self._chances(data, frame, student, item), item
 
     def held_out(self, test: Any, new: Any = None) -> pd.DataFrame:
         """The answers of ``test``, with the columns student, item, score and the ``probability`` that this fit gave.
@@ -446,21 +417,10 @@ class Fit:
         With partial credit an answer has a row for each ``step``, whose score says whether it was reached.
         """
         data = self.responses(test)
-        return self._judged(data, self._asked(data, new)[1])
-
-    def _judged(self, data: Responses, chances: np.ndarray) -> pd.DataFrame:
-        pairs, q = self.model.to_long(data), self.model.qmatrix
-        if not isinstance(q, Steps):
-            return pairs.assign(probability=chances)
-        item = self.model.triples(data)[1]
-        answer, n = np.nonzero(np.isfinite(q.cuts[item]))
-        pairs, cut = pairs.iloc[answer].reset_index(drop=True), q.cuts[item[answer], n]
-        reached = (chances[answer] * (q.scores[item[answer]] >= cut[:, None])).sum(axis=1).clip(0, 1)
-        return pairs.assign(step=cut, score=(pairs["score"] >= cut).astype(np.int8), probability=reached)
+        return judged(self.model, data, self._asked(data, new)[1])
 
     def notes(self) -> list[str]:
         """What a reader of the results should know, in plain sentences."""
-        q, marks = self.model.qmatrix.by_item, self.data.marks
         notes = [self.model.reason] * bool(self.model.reason) + list(self.data.notes)
         if not self.estimate.draws:
             notes.append("Nothing was estimated: the results rest on the given tables and items, taken as exact.")
@@ -468,38 +428,7 @@ class Fit:
             notes.append(f"The fit did not converge. {self.estimate.info.get('advice', '')}".strip())
         if not len(self.data):
             return notes + ["The students were left out. It scores others."] * (self.data.origin is not None)
-        silent = np.diff(marks.indptr) == 0
-        if silent.any():
-            notes.append(
-                f"Students with no answers get the population's probabilities: {listed(self.data.students[silent])}."
-            )
-        answers, right = (own.sum(axis=0, dtype=np.int64) for own in self.model.tallies(self.data))
-        if (answers == 0).any() and self.estimate.draws:
-            notes.append(f"Items that nobody answered are predicted from the prior: {listed(q.items[answers == 0])}.")
-        same = (answers > 1) & (((right == 0) & (self.model.qmatrix.full_marks == 1)) | (right == answers))
-        if same.any() and self.estimate.draws:
-            notes.append(f"Items that everyone got right, or everyone wrong, say little: {listed(q.items[same])}.")
-        unseen = ~q.matrix[answers > 0].any(axis=0)
-        if unseen.any():
-            notes.append(
-                f"No answer bears on attribute {listed(q.attributes[unseen])}; its mastery comes from the "
-                "prior and the other attributes."
-            )
-        needs = self.model.qmatrix.matrix[(answers > 0)[self.model.qmatrix.owner]]
-        if not self.estimate.draws:
-            return notes
-        if (lone := q.matrix[answers > 0].sum(axis=0) == 1).any():
-            notes.append(
-                f"One item alone bears on attribute {listed(q.attributes[lone])}, so the answers cannot tell it "
-                "from luck on that item; the prior does."
-            )
-        twins = [same for same in equal_columns(needs) if needs[:, same[0]].any()]
-        for same in twins[:3]:
-            notes.append(
-                f"{listed(q.attributes[same])} are needed by exactly the same items, so the answers cannot show which "
-                "of them a student lacks."
-            )
-        return notes
+        return notes + on_answers(self.model, self.data, bool(self.estimate.draws))
 
     def facts(self) -> dict[str, Any]:
         """The headline facts, fit for JSON."""
@@ -541,6 +470,19 @@ class Fit:
         """Without any student's own parameters."""
         return self.estimate
 
+    def _origin(self) -> Origin:
+        """What a fit needs to know of its students, once they are left out."""
+        data, seen, usual = self.data, self._curriculum, np.zeros(0)
+        if len(few := telling(data.groups)):
+            raise DataError(
+                f"Group {listed(few)} has under {FEWEST} students, so its estimates would give them away. Join it "
+                "to another group, or fit without groups."
+            )
+        with suppress(DataError):  # a baseline has no mastery
+            usual = self._usual_mastery
+        answers, consistent = self.model.n_answers(data), consistency(self.model, data) if data.n_answers else 0.0
+        return Origin(len(data), answers, consistent, seen.measured, usual, seen.together, **self._kept_of_sample())
+
     def save(self, path: str | os.PathLike[str], *, students: bool = True) -> None:
         """Write the fit to one netCDF file. It appears whole or not at all.
 
@@ -553,25 +495,7 @@ class Fit:
         FLAG.require("students", students)
         data, estimate = self.data, self.estimate
         if not students and len(data):
-            if len(few := telling(data.groups)):
-                raise DataError(
-                    f"Group {listed(few)} has under {FEWEST} students, so its estimates would give them away. Join it "
-                    "to another group, or fit without groups."
-                )
-            usual = np.zeros(0)
-            with suppress(DataError):  # a baseline has no mastery
-                usual = self._usual_mastery
-            seen, together = self._curriculum, consistency(self.model, data) if data.n_answers else 0.0
-            origin = Origin(
-                len(data),
-                self.model.n_answers(data),
-                together,
-                seen.measured,
-                usual,
-                seen.together,
-                **self._kept_of_sample(),
-            )
-            data, estimate = data.as_declared().without_students(origin), self._shared_estimate()
+            data, estimate = data.as_declared().without_students(self._origin()), self._shared_estimate()
         storage.write(storage.Saved(self.model, data, estimate, self.prior, self.seed), path)
 
     def to_arviz(self, *, predictive: bool = False, draws: int | None = None) -> Any:

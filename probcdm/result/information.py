@@ -14,6 +14,7 @@ from probcdm.marginal.protocols import Marginaliser, Roster
 from probcdm.models.lcdm.problem import BoundDesign
 from probcdm.program.sites import Values, log_joint
 from probcdm.program.unconstrained import Unconstrained, base_support
+from probcdm.progress import progress_bar, tracked
 from probcdm.runtime import isolated
 
 MAX_PARAMETERS = 3000  # the information takes their square in memory, and their cube in time
@@ -52,7 +53,8 @@ class Tangents:
 
     def _moves(self, function: Callable[[Values], Tensor]) -> Iterator[Tensor]:
         at_once = max(1, 2**18 // self.problem.tables(self.values).population.numel())
-        for run in zip(self.points.split(at_once), self.directions.split(at_once), strict=True):
+        runs = list(zip(self.points.split(at_once), self.directions.split(at_once), strict=True))
+        for run in tracked(runs, "Derivatives"):
             yield _derivative(lambda x: function(self._values(x)) + 0 * x[:, :1], *run)
 
     def jacobian(self, function: Callable[[Values], Tensor]) -> Tensor:
@@ -64,8 +66,10 @@ class Tangents:
         moves = self._moves(lambda values: marginaliser.merged(self.problem.tables(values)).flat())
         along = torch.cat([some.to_sparse() for some in moves]).coalesce()
         along = along if len(along.values()) < 0.02 * along.numel() else along.to_dense()
-        for students, counts in marginaliser.scores(self.problem.tables(self.values)):
-            yield students, along @ counts.flat().T
+        with progress_bar("Information", len(marginaliser.roster)) as bar:
+            for students, counts in marginaliser.scores(self.problem.tables(self.values)):
+                yield students, along @ counts.flat().T
+                bar.update(len(counts.answers))
 
     def outer_products(self, marginaliser: Marginaliser, weights: list[np.ndarray]) -> list[Tensor]:
         """For each set of weights, the weighted sum over students of the outer product of their score."""

@@ -41,16 +41,6 @@ class LCDMFit(PopulationFit):
     Tables indexed by pattern raise :class:`~probcdm.DataError` if the patterns are too many to list.
     """
 
-    classifies = True
-
-    @cached
-    def log_likelihood(self) -> float:
-        """At the reported probabilities of the items and the population. It never includes the prior."""
-        self._require_whole("a likelihood")
-        return (
-            float(self.problem.marginaliser.expect(self.mean_tables)[0]) / self.problem.worth if len(self.data) else 0.0
-        )
-
     @cached
     def n_parameters(self) -> int:
         """The parameters that these items can identify; beyond 3,000, all free parameters."""
@@ -58,9 +48,8 @@ class LCDMFit(PopulationFit):
         return information.identified(self.problem)
 
     def values_for(self, problem: BoundModel) -> Values:
-        if not pd.Index(sorted({""} if problem.data.groups is None else set(problem.data.groups))).equals(
-            self.problem.cohorts
-        ):
+        groups = {""} if problem.data.groups is None else set(problem.data.groups)
+        if not pd.Index(sorted(groups)).equals(self.problem.cohorts):
             raise DataError(f"The students must cover the fit's groups, {listed(self.problem.cohorts)}.")
         return super().values_for(problem)
 
@@ -100,9 +89,6 @@ class LCDMFit(PopulationFit):
         if isinstance(marginaliser, Enumeration):
             return Listed(self.model, marginaliser.classes, *tables)
         return Eliminated(self.model, cast(Elimination, marginaliser).layout, *tables)
-
-    def _kept_of_sample(self) -> dict[str, Any]:
-        return {"groups": posteriors.shares_of(self.problem), "every": self._every}
 
     def next_item(
         self, new: Any = None, *, items: Sequence[Any] | None = None, repeat: bool = False, near: bool | None = None
@@ -188,10 +174,6 @@ class LCDMFit(PopulationFit):
         width = q.scores.size + (len(self.model.patterns) if self.problem.listed else 0)
         return categories.for_pairs(student, width, by_pattern if self.problem.listed else by_group, item)
 
-    @cached
-    def _patterns(self) -> pd.Index:
-        return pd.Index(self.model.names(self.model.patterns), name="pattern")
-
     def item_parameters(
         self, scale: str | None = None, *, bootstrap: int = 0, seed: int = 0, jobs: int | None = None
     ) -> pd.DataFrame:
@@ -236,14 +218,8 @@ class LCDMFit(PopulationFit):
         A pattern such as "101" has a digit for each attribute, in the Q-matrix's order. Those that a
         hierarchy rules out are not listed.
         """
-        shares = self.listed.mean_tables.population[0].exp()
-        if group is None:
-            return pd.Series(self.problem.overall(shares).cpu().numpy(), self._patterns, name="probability")
-        (cohort,) = positions([group], self.problem.cohorts)
-        if cohort < 0:
-            known = "none" if self.data.groups is None else listed(self.problem.cohorts)
-            raise DataError(f"The fit has no group {group!r}; it has {known}.")
-        return pd.Series(shares[cohort].cpu().numpy(), self._patterns, name="probability")
+        shares = self.listed.mean_tables.population[0].exp().cpu().numpy()
+        return pd.Series(self._cohort_weights(group) @ shares, self._patterns, name="probability")
 
     def item_probabilities(self) -> pd.DataFrame:
         """The chance of a right answer, or the expected score: items by patterns."""
@@ -273,14 +249,9 @@ class LCDMFit(PopulationFit):
         Where patterns are too many to list, it finds the most probable pattern at each level of ability, and gives
         the one of those that is most probable over all levels. Without a general ability that is exact.
         """
-        data, (fit, width) = (
-            self.responses(new),
-            (self.listed, len(self._patterns)) if self.model.listable else (self, 0),
-        )
-        best = self.model.names(fit._ask(data, lambda posterior: posterior.best_patterns(), width))
-        profiles = pd.Series(best, data.students.rename("student"), name="pattern")
-        profiles.attrs["attributes"] = self.model.qmatrix.declared_attributes.tolist()
-        return profiles
+        data = self.responses(new)
+        fit, width = (self.listed, len(self._patterns)) if self.model.listable else (self, 0)
+        return self._profiles(fit._ask(data, lambda posterior: posterior.best_patterns(), width), data)
 
     def indistinguishable(self) -> list[list[str]]:
         """The sets of patterns that no item tells apart."""
@@ -299,10 +270,6 @@ class LCDMFit(PopulationFit):
     def log_likelihoods(self, draws: Values) -> np.ndarray:
         self.require_answers("log-likelihoods")
         return self.problem.marginaliser.log_likelihoods(self.problem.tables(draws)).cpu().numpy()
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.problem.weights / self.problem.worth
 
     def _site_labels(self) -> dict[str, dict[str, Any]]:
         return lcdm_labels(self.problem, items=False)

@@ -21,8 +21,8 @@ from probcdm.models.lcdm.model import LCDMProblem
 from probcdm.program.sites import Values
 from probcdm.progress import progress_bar
 from probcdm.result import information, posteriors, resampling
-from probcdm.result.base import Fit
 from probcdm.result.laplace import Laplace
+from probcdm.result.pattern_fit import PatternFit
 from probcdm.result.population.estimates import Draws
 from probcdm.runtime import cached, isolated
 
@@ -31,7 +31,7 @@ DRAWS, DRAWS_WORK = (40, 400), 2e8  # for the items' part of an interval: fewest
 NUDGE = 1e-3  # of a standard error: results are linear within it
 
 
-class ParameterFit(Fit):
+class ParameterFit(PatternFit):
     """The part of :class:`LCDMFit` that knows no student."""
 
     model: LCDM
@@ -63,7 +63,6 @@ class ParameterFit(Fit):
 
     @cached
     def mean_tables(self) -> Tables:
-        """As one draw: those that the fit reports."""
         population = self.tables.population.logsumexp(0, keepdim=True) - math.log(self.n_draws)
         return Tables(log_chances(self.success.mean(0, keepdim=True)), population)
 
@@ -108,7 +107,7 @@ class ParameterFit(Fit):
     def _spread(self) -> Draws | None:
         """How the tables may differ from the reported ones. None if that is unknown, or they were given."""
         problem, point = self.problem, self.point
-        n = int(np.clip(DRAWS_WORK / (problem.n_students * problem.marginaliser.cells), *DRAWS))
+        n = int(np.clip(DRAWS_WORK / self._scoring_work, *DRAWS))
         if self.n_draws > 1:
             some = self.tables.draws(slice(None, None, -(-self.n_draws // n)))
             return Draws(some, 1 / (len(some.answers) - 1), True)
@@ -169,10 +168,8 @@ class ParameterFit(Fit):
         return self.tables.draws(slice(None, None, self._every))
 
     @property
-    def _every(self) -> int:
-        if self.data.origin is not None:
-            return self.data.origin.every
-        return posteriors.every(self.n_draws, self.problem.n_students * self.problem.marginaliser.cells)
+    def _scoring_work(self) -> float:
+        return self.problem.n_students * self.problem.marginaliser.cells
 
     def _ask(self, data: Responses, ask: Callable[[Posterior], Tensor], width: int = 0) -> np.ndarray:
         return posteriors.by_student(self.problem, self._thinned, data, ask, width)

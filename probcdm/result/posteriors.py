@@ -11,6 +11,7 @@ from probcdm.data import Responses
 from probcdm.data.labels import as_labels, positions
 from probcdm.marginal.protocols import Posterior, Roster, Tables
 from probcdm.models.lcdm.problem import BoundDesign
+from probcdm.progress import tracked
 
 MAX_WORK = 3e8  # draws times students times classes; beyond it the draws are thinned evenly
 MIN_DRAWS = 50
@@ -20,10 +21,6 @@ BLOCK = 2**22  # cells of a table with a row for each student
 def every(n_draws: int, work: float) -> int:
     """Scoring takes every so-manyth draw, given the cells of work for each."""
     return -(-n_draws // max(MIN_DRAWS, int(MAX_WORK / max(work, 1))))
-
-
-def shares_of(problem: BoundDesign) -> dict[str, float]:
-    return dict(zip(problem.cohorts, problem.cohort_shares.tolist(), strict=True))
 
 
 def runs(n_students: int, width: int) -> list[np.ndarray]:
@@ -48,7 +45,7 @@ def by_student(
     A student whose group the fit does not know is taken to be from all groups together.
     """
     cohorts, result = cohorts_of(problem, data), None
-    for cohort in np.unique(cohorts):
+    for cohort in tracked(np.unique(cohorts), "Groups"):
         members = np.flatnonzero(cohorts == cohort)
         own = tables if cohort < 0 else Tables(tables.answers, tables.population[:, cohort : cohort + 1])
         shares = tables.answers.new_tensor(problem.cohort_shares if cohort < 0 else [1])

@@ -24,6 +24,7 @@ from probcdm.models.hiercdf.formulas import Formulas
 from probcdm.models.hiercdf.model import ContinuousProblem
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained
+from probcdm.progress import tracked
 from probcdm.result.base import Fit
 from probcdm.result.integration import Integral, accurate_integral
 from probcdm.result.laplace import Laplace, MarginalLaplace
@@ -101,7 +102,7 @@ class StudentFit(Fit):
         noise, n_draws = mirrored({k: table.shape[1:] for k, table in spread.items()}, draws, like), len(like)
         width = self.model.qmatrix.shape[1] * (draws if spread else 1)
         at_once = max(1, CELLS // width)
-        for start in range(0, len(rows), at_once):
+        for start in tracked(range(0, len(rows), at_once), "Scoring"):
             run = rows[start : start + at_once]
             if spread:
                 drawn = {k: own[k][0, run].addcmul(noise[k], spread[k][run]).flatten(0, 1) for k in own}

@@ -28,6 +28,7 @@ from probcdm.program.sites import Values, n_draws
 from probcdm.result.base import Fit
 from probcdm.result.laplace import Laplace
 from probcdm.result.live.traced import Traced
+from probcdm.result.pairs import expected, judged
 from probcdm.runtime import cached, isolated
 from probcdm.settings import COUNT, PROBABILITY
 
@@ -162,7 +163,7 @@ class TracingFit(Fit):
         """
         data = self.responses(log)
         attempts = data.as_declared().log()
-        found = self._expected(self._forecasts(data), attempts.item).set_axis(attempts.position)
+        found = expected(self.model.qmatrix, self._forecasts(data), attempts.item).set_axis(attempts.position)
         if log is not None and not isinstance(log, Responses) and found.index.is_unique:
             found = found.reindex(range(len(attempts.source)))
         return found.set_axis(attempts.source[found.index])
@@ -195,7 +196,7 @@ class TracingFit(Fit):
                 "Tracing forecasts an answer from the earlier ones of its log. Pass whole logs, and no new=."
             )
         data = self.responses(test)
-        return self._judged(data, self._forecasts(data))
+        return judged(self.model, data, self._forecasts(data))
 
     def learning_curves(self, new: Any = None, *, longest: int = 20) -> pd.DataFrame:
         """By attribute and by the number of a student's answer on it: answers, the share right, and its forecast."""

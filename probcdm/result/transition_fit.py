@@ -27,10 +27,10 @@ from probcdm.models.temporal.transition import sittings
 from probcdm.models.temporal.transition.model import TransitionProblem
 from probcdm.program.sites import Values, n_draws
 from probcdm.result import categories, information, posteriors, resampling
-from probcdm.result.base import Fit
 from probcdm.result.growth import Held, intervals, pattern_shares, widened
 from probcdm.result.item_table import check_scale, free_terms, item_table
 from probcdm.result.live.patterns import Listed
+from probcdm.result.pattern_fit import PatternFit
 from probcdm.result.population.tables import groups_of
 from probcdm.result.site_labels import transition_labels
 from probcdm.runtime import cached, isolated
@@ -39,7 +39,7 @@ CELLS = 2**22  # of the population's tables that are laid out at once
 CONFOUNDED, UNMEASURED = "confounded with item difficulty", "not measured"
 
 
-class TransitionFit(Fit):
+class TransitionFit(PatternFit):
     """A fitted :class:`~probcdm.Transition`.
 
     An occasion is named by its label, as text or number. By default it is the last that each student sat, and for
@@ -50,7 +50,6 @@ class TransitionFit(Fit):
     Where the answers cannot support a row, it has no interval, and the note says why.
     """
 
-    classifies = True
     model: Transition
     problem: TransitionProblem
 
@@ -110,7 +109,6 @@ class TransitionFit(Fit):
 
     @cached
     def mean_tables(self) -> Tables:
-        """As one draw: the probabilities of answers and of the population that the fit reports."""
         total = torch.stack([tables.population.exp().sum(0) for tables in self._tables(self.estimate.draws)]).sum(0)
         success = self.problem.success(self.estimate.draws).mean(0, keepdim=True)
         return Tables(log_chances(success), log_of(total / self.n_draws)[None])
@@ -120,17 +118,13 @@ class TransitionFit(Fit):
         return self.problem.tables({name: value[:: self._every] for name, value in self.estimate.draws.items()})
 
     @property
-    def _every(self) -> int:
-        origin = self.data.origin
-        return posteriors.every(self.n_draws, 16 * self.problem.cost) if origin is None else origin.every
+    def _scoring_work(self) -> float:
+        return 16 * self.problem.cost
 
     def _beliefs(self) -> Listed:
         problem = self.problem
         success = problem.success(self.estimate.draws)
         return Listed(self.model, problem.marginaliser.classes, self._thinned, success, problem.cohort_shares)
-
-    def _kept_of_sample(self) -> dict[str, Any]:
-        return {"groups": posteriors.shares_of(self.problem), "every": self._every}
 
     def _ask(self, data: Responses, ask: Callable[[Posterior], Tensor]) -> np.ndarray:
         """(students, T, ...)."""
@@ -172,10 +166,8 @@ class TransitionFit(Fit):
     def profiles(self, new: Any = None, *, occasion: Any = None) -> pd.Series:
         """Each student's most probable pattern at an occasion: a digit for each attribute, in the Q-matrix's order."""
         t = self._each_place(occasion, data := self.responses(new))
-        best = self.model.names(self._ask(data, lambda posterior: posterior.best_patterns())[np.arange(len(data)), t])
-        profiles = pd.Series(best, data.students.rename("student"), name="pattern")
-        profiles.attrs["attributes"] = self.model.qmatrix.declared_attributes.tolist()
-        return profiles
+        best = self._ask(data, lambda posterior: posterior.best_patterns())
+        return self._profiles(best[np.arange(len(data)), t], data)
 
     def _chances(self, data: Responses, frame: pd.DataFrame, student: np.ndarray, item: np.ndarray) -> np.ndarray:
         """At the occasion in the frame's column "occasion", if it has one."""
@@ -232,16 +224,6 @@ class TransitionFit(Fit):
     @cached
     def _uncertain_held(self) -> Held:
         return self._held(self._uncertain)
-
-    def _weights(self, group: Any) -> np.ndarray:
-        """(cohorts,) one group alone, or all by their sizes."""
-        if group is None:
-            return self.problem.cohort_shares
-        (cohort,) = positions([group], self.problem.cohorts)
-        if cohort < 0:
-            known = "none" if self.data.groups is None else listed(self.problem.cohorts)
-            raise DataError(f"The fit has no group {group!r}; it has {known}.")
-        return np.eye(self.problem.n_cohorts)[cohort]
 
     @cached
     def _scales(self) -> np.ndarray:
@@ -311,7 +293,7 @@ class TransitionFit(Fit):
                     "A Transition's by= takes the groups that were fitted, and no group=. Fit with groups=."
                 )
             return pd.concat({name: self.prevalence(group=name) for name in self.problem.cohorts}, names=["group"])
-        weights, each = self._weights(group), [(t, t) for t in range(len(self.occasions))]
+        weights, each = self._cohort_weights(group), [(t, t) for t in range(len(self.occasions))]
         index = pd.MultiIndex.from_product([self.occasions, self.model.qmatrix.attributes.rename("attribute")])
         return self._table(lambda held: held.at, weights, self._doubts(each, weights)).set_axis(index)
 
@@ -330,7 +312,7 @@ class TransitionFit(Fit):
         pandas.DataFrame
             By start, end and attribute.
         """
-        return self._growth(self._spans(start, end), self._weights(group))
+        return self._growth(self._spans(start, end), self._cohort_weights(group))
 
     def group_differences(self, start: Any = None, end: Any = None, *, reference: Any = None) -> pd.DataFrame:
         """How far one group's growth exceeds another's.
@@ -352,9 +334,9 @@ class TransitionFit(Fit):
             raise DataError("There are no groups to compare. Fit with groups= (--groups), of two or more.")
         pairs = list(combinations(names, 2))
         if reference is not None:
-            reference = names[self._weights(reference).argmax()]
+            reference = names[self._cohort_weights(reference).argmax()]
             pairs = [(reference, name) for name in names if name != reference]
-        tables = {(b, a): self._growth(spans, self._weights(b) - self._weights(a)) for a, b in pairs}
+        tables = {(b, a): self._growth(spans, self._cohort_weights(b) - self._cohort_weights(a)) for a, b in pairs}
         return pd.concat(tables, names=["group", "reference"])
 
     def transitions(self, *, group: Any = None) -> pd.DataFrame:
@@ -366,31 +348,28 @@ class TransitionFit(Fit):
             By start, end, attribute, before and after: the chance of ending the interval without the attribute (0)
             or with it (1), for those who began it without or with.
         """
-        weights, spans = self._weights(group), list(pairwise(range(len(self.occasions))))
+        weights, spans = self._cohort_weights(group), list(pairwise(range(len(self.occasions))))
         table = self._table(Held.transitions, weights, self._doubts(spans, weights))
         return self._by_span(table, spans, before=(0, 1), after=(0, 1))
 
     def _pattern_shares(self, group: Any) -> Tensor:
         """(cohorts, T, C) of all the students, or of one group's."""
         shares = pattern_shares(self.mean_tables.population[0].exp())
-        return shares * shares.new_tensor(self._weights(group))[:, None, None]
+        return shares * shares.new_tensor(self._cohort_weights(group))[:, None, None]
 
     def class_probabilities(self, group: Any = None, *, occasion: Any = None) -> pd.Series:
         """Each pattern's share of the population, or of one group, at an occasion."""
         shares = self._pattern_shares(group)[:, self._place(occasion)].sum(0).cpu().numpy()
-        return pd.Series(shares, pd.Index(self.model.names(self.model.patterns), name="pattern"), name="probability")
+        return pd.Series(shares, self._patterns, name="probability")
 
     def pattern_transitions(self, group: Any = None, *, occasion: Any = None) -> pd.DataFrame:
         """The chance of each pattern at an occasion (across), given the pattern at the one before it (down)."""
         if not (t := self._place(occasion)):
             raise DataError(f"No interval ends at the first occasion. Name one of {listed(self.occasions[1:], 8)}.")
         moves = start_and_moves(self.mean_tables.population[0].exp())[1][:, t - 1]
-        joint, names = (
-            (self._pattern_shares(group)[:, t - 1, :, None] * moves).sum(0),
-            self.model.names(self.model.patterns),
-        )
+        joint = (self._pattern_shares(group)[:, t - 1, :, None] * moves).sum(0)
         table = (joint / joint.sum(1, keepdim=True)).cpu().numpy()
-        return pd.DataFrame(table, pd.Index(names, name="before"), pd.Index(names, name="after"))
+        return pd.DataFrame(table, self._patterns.rename("before"), self._patterns.rename("after"))
 
     # The items, and the fit as a whole
 
@@ -401,12 +380,6 @@ class TransitionFit(Fit):
         return item_table(self.problem, self.problem.success(self.estimate.draws), scale, errors)
 
     @cached
-    def log_likelihood(self) -> float:
-        """At the reported probabilities of the items and the population. It never includes the prior."""
-        self._require_whole("a likelihood")
-        return float(self.problem.marginaliser.expect(self.mean_tables)[0]) / self.problem.worth
-
-    @cached
     def n_parameters(self) -> int:
         """Those that these items can identify when every table is free; beyond 3,000, all of them."""
         self._require_whole("a likelihood")
@@ -414,10 +387,6 @@ class TransitionFit(Fit):
 
     def log_likelihoods(self, draws: Values) -> np.ndarray:
         return torch.cat([self.problem.marginaliser.log_likelihoods(own) for own in self._tables(draws)]).cpu().numpy()
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.problem.weights / self.problem.worth
 
     def values_for(self, problem: BoundModel) -> Values:
         """As the sites of a problem that has learnt no prior."""
@@ -459,7 +428,7 @@ class TransitionFit(Fit):
         if self.data.origin is not None:
             return notes
         spans = self._spans(None, None)
-        for (start, end), doubts in zip(spans, self._doubts(spans, self._weights(None)), strict=True):
+        for (start, end), doubts in zip(spans, self._doubts(spans, self._cohort_weights(None)), strict=True):
             if (doubts == CONFOUNDED).any():
                 notes.append(
                     f"Growth in {listed(attributes[doubts == CONFOUNDED], 8)} from occasion "

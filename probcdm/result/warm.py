@@ -58,9 +58,7 @@ def _by_label(value: Tensor, old: dict[str, Any], default: Tensor, new: dict[str
     if list(old) != list(new) or value.shape[len(old) :] != default.shape[len(new) :]:
         return default
     found = [positions(new[name], as_labels(old[name])) for name in new]
-    here, there = (
-        np.ix_(*places) for places in ([np.flatnonzero(at >= 0) for at in found], [at[at >= 0] for at in found])
-    )
+    here, there = np.ix_(*(np.flatnonzero(at >= 0) for at in found)), np.ix_(*(at[at >= 0] for at in found))
     result = default.clone()
     result[here] = value.to(default)[there]
     return result
@@ -85,10 +83,8 @@ def _group_keys(model: Design) -> pd.Index:
 
 def _by_counts(earlier: BoundDesign, draws: Values, problem: BoundDesign, default: Values) -> Values:
     """Values that give the earlier probabilities: of the items, and of patterns whose sites have no labels to go by."""
-    success, old = (
-        problem.success(default)[0],
-        pd.Series(earlier.success(draws).mean(0).cpu().numpy(), _group_keys(earlier.model)),
-    )
+    success = problem.success(default)[0]
+    old = pd.Series(earlier.success(draws).mean(0).cpu().numpy(), _group_keys(earlier.model))
     known = success.new_tensor(old[~old.index.duplicated(False)].reindex(_group_keys(problem.model)).to_numpy())
     success, population = known.where(~known.isnan(), success), problem.tables(default).population.exp()
     by_pattern = problem.model.network is None and not problem.model.temporal
@@ -100,9 +96,8 @@ def _by_counts(earlier: BoundDesign, draws: Values, problem: BoundDesign, defaul
         ]
         shares = earlier.tables(draws).population.exp().mean(0)
         shares = torch.cat([shares, earlier.overall(shares)[None]])[positions(problem.cohorts, earlier.cohorts)]
-        each = (
-            pd.DataFrame(shares.T.cpu().numpy()).groupby(keys[0]).sum().div(pd.Series(keys[1]).value_counts(), axis=0)
-        )
+        each = pd.DataFrame(shares.T.cpu().numpy()).groupby(keys[0]).sum()
+        each = each.div(pd.Series(keys[1]).value_counts(), axis=0)
         population = population.lerp(success.new_tensor(each.reindex(keys[1]).fillna(0).to_numpy().T), 0.99)
     counts = problem.by_part(Tables(FIRM * torch.stack([success, 1 - success])[None], FIRM * population))
     parts = zip(problem.parts, counts, strict=True)

@@ -12,11 +12,7 @@ from torch.linalg import vector_norm
 
 from probcdm.errors import DataError
 from probcdm.inference.em.step import EMStep, latent_class
-from probcdm.inference.protocols import (
-    Estimate,
-    Problem,
-    checked_start,
-)
+from probcdm.inference.protocols import Estimate, Problem, checked_start
 from probcdm.numerics import devices
 from probcdm.program.sites import Values
 from probcdm.progress import Bar, progress_bar

@@ -12,12 +12,7 @@ from torch import Tensor
 from probcdm.inference.em.engine import FLOAT32_TOLERANCE, Ascent, squarem
 from probcdm.inference.em.published import PublishedPSOEM, velocity_update
 from probcdm.inference.em.step import EMStep, latent_class
-from probcdm.inference.protocols import (
-    Estimate,
-    Problem,
-    require_affordable,
-    require_peak,
-)
+from probcdm.inference.protocols import Estimate, Problem, require_affordable, require_peak
 from probcdm.progress import Bar, progress_bar
 from probcdm.settings import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, check
 

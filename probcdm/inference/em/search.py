@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints
 
+from probcdm.numerics.devices import is_host
 from probcdm.numerics.polytope import Polytope
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import base_support
@@ -62,7 +63,9 @@ class _Coordinate:
     def settle(self, value: Tensor) -> Tensor:
         if self.interval:
             return value.clamp(min=self.support.lower_bound + EDGE).clamp(max=self.support.upper_bound - EDGE)
-        return self.support.project(value) if self.direct and not self.support.check(value).all() else value
+        if not self.direct or (is_host(value.device) and self.support.check(value).all()):
+            return value
+        return self.support.project(value)
 
 
 class Search:

@@ -8,12 +8,7 @@ import torch
 
 from probcdm.inference.density import Density
 from probcdm.inference.per_student.minibatch import fit_in_batches, in_batches
-from probcdm.inference.protocols import (
-    Estimate,
-    LatentClassProblem,
-    Problem,
-    StudentProblem,
-)
+from probcdm.inference.protocols import Estimate, LatentClassProblem, Problem, StudentProblem
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
 from probcdm.progress import progress_bar

@@ -10,12 +10,7 @@ from torch import Tensor
 
 from probcdm.inference.density import Density
 from probcdm.inference.em.step import EMStep, latent_class
-from probcdm.inference.protocols import (
-    Estimate,
-    FilteredProblem,
-    LatentClassProblem,
-    Problem,
-)
+from probcdm.inference.protocols import Estimate, FilteredProblem, LatentClassProblem, Problem
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
 from probcdm.program.unconstrained import Unconstrained

@@ -18,12 +18,7 @@ from probcdm.inference.per_student.students import (
     require_normal,
     score_students,
 )
-from probcdm.inference.protocols import (
-    Estimate,
-    Problem,
-    StudentProblem,
-    checked_start,
-)
+from probcdm.inference.protocols import Estimate, Problem, StudentProblem, checked_start
 from probcdm.numerics.devices import HOST
 from probcdm.program.priors import centres, log_prior
 from probcdm.program.sites import Values

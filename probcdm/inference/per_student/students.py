@@ -12,10 +12,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Independent, Normal
 
-from probcdm.inference.protocols import (
-    StudentProblem,
-    Unsuited,
-)
+from probcdm.inference.protocols import StudentProblem, Unsuited
 from probcdm.numerics.devices import HOST, sent
 from probcdm.program.priors import Dependent, Priors, given
 from probcdm.program.sites import Values, is_per_student, sample_sites, site_log_prob

@@ -77,7 +77,7 @@ class Columns:
         self.lookups = list(self._lookups(maps))[::-1]
         held = [count << len(scope) for count, scope in zip(self.counts, plan.scopes, strict=True)]
         summed = [size for size, step in zip(held[plan.n_leaves :], plan.steps, strict=True) if step.sums]
-        self.cells = sum(summed) + sum(held[: plan.n_leaves]) + 6 * max(held)
+        self.cells = 2 * sum(summed) + sum(held[: plan.n_leaves]) + 6 * max(held)
 
     def _lookups(self, maps: list[list[np.ndarray]]) -> Iterator[list[Tensor | None]]:
         """From the last step to the first."""

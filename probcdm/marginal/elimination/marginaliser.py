@@ -58,7 +58,7 @@ class Elimination:
     @cached_property
     def cost(self) -> int:
         overhead = 10_000 * len(self.layout.plan.steps)  # a step costs this many cells' time, however few its columns
-        return sum(2 * batch.cells(self.nodes) + overhead for *_, batch in self.batches)
+        return sum(3 * batch.cells(self.nodes) // 2 + overhead for *_, batch in self.batches)
 
     @property
     def laborious(self) -> bool:

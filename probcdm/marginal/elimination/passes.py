@@ -117,10 +117,11 @@ class Pass:
         spent: dict[int, Tensor] | None = None,
     ) -> None:
         self.batch, self.plan, self.columns, self.tables, self.dtype = batch, batch.plan, batch.columns, tables, dtype
-        self.best, self.spent = best, spent
+        self.best, self.spent = best, {} if spent is None else spent
         factors, scales = self._leaves()
         self.nodes = [table.shape[1] for table in factors.values()]
-        self.given: dict[int, Tensor] = {}  # of each attribute summed out: its chance, or best state, given the rest
+        # (P, T, 2, cells, columns) of each attribute summed out: its states' chances given the rest, or which is best.
+        self.given: dict[int, Tensor] = {}
         self._divisors: list[Tensor] = []
         steps = zip(self.plan.steps, self.columns.lookups, strict=True)
         for factor, (step, lookups) in enumerate(steps, self.plan.n_leaves):
@@ -145,17 +146,17 @@ class Pass:
 
     def _summed(self, factor: int, a: Tensor, b: Tensor | None = None) -> Tensor:
         """The product of one or two factors, without their first attribute."""
-        (a0, a1), (b0, b1) = a.unbind(2), (a.new_ones(2) if b is None else b).unbind(0 if b is None else 2)
-        if self.spent is None:
-            mastered = a1 * b1
-        else:
-            mastered = self.spent[factor] = torch.mul(a1, b1, out=self.spent.get(factor))
+        joint = torch.mul(a, 1 if b is None else b, out=self.spent.get(factor))
+        self.spent[factor] = joint
+        size = joint.shape
+        joint = joint.reshape(size[0], size[1], 2, -1, size[-1])
+        lacking, having = joint.unbind(2)
         if self.best:
-            self.given[factor] = _flat(mastered > a0 * b0)
-            return _flat(mastered.maximum(a0 * b0))
-        table = mastered.addcmul(a0, b0).clamp_min_(TINY[self.dtype])
-        self.given[factor] = _flat(mastered.div_(table))
-        return _flat(table)
+            self.given[factor] = torch.stack([lacking >= having, lacking < having], 2)
+            return lacking.maximum(having)
+        table = (lacking + having).clamp_min_(TINY[self.dtype])
+        self.given[factor] = joint.div_(table.unsqueeze(2))
+        return table
 
     def _leaves(self) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
         """The first factors; and for those of items, the logarithm (P, columns) of what each was divided by."""
@@ -190,14 +191,12 @@ class Pass:
             if factor < plan.n_leaves:
                 yield factor, belief
                 continue
-            step, (n, nodes, cells, width) = plan.steps[factor - plan.n_leaves], belief.shape
+            step, (n, nodes, _, width) = plan.steps[factor - plan.n_leaves], belief.shape
             if step.sums:
-                both = belief.new_empty(n, nodes, 2, cells, width)
-                lacking, having = both.unbind(2)
-                torch.mul(belief, _pick(self.given.pop(factor), columns), out=having)
-                torch.sub(belief, having, out=lacking)
-                belief = both
-            belief = belief.view(n, nodes, *[2] * len(step.scope), width)
+                given = _pick(self.given.pop(factor), columns)
+                whole = given.shape[1] == nodes and given.shape[-1] == width
+                belief = given.mul_(belief.unsqueeze(2)) if whole else given * belief.unsqueeze(2)
+            belief = belief.reshape(n, nodes, *[2] * len(step.scope), width)
             inputs = zip(step.inputs, step.shapes, self.columns.lookups[factor - plan.n_leaves], strict=True)
             for i, shape, lookup in reversed(list(inputs)):  # the smaller branch is taken first, so few wait
                 if i < plan.n_leaves and i not in wanted:
@@ -248,7 +247,7 @@ class Pass:
                 cell, given = torch.zeros_like(columns), self.given.pop(factor)
                 for k in step.scope[1:]:
                     cell = 2 * cell + states[k]
-                own = given[draw, node % given.shape[1], cell, columns % given.shape[-1]]
+                own = given[draw, node % given.shape[1], 1, cell, columns % given.shape[-1]]
                 states[step.scope[0]] = own if own.dtype == torch.bool else torch.rand_like(own) < own
             inputs = zip(step.inputs, lookups, strict=True)
             pending += [(i, columns if at is None else at[columns]) for i, at in inputs if i >= plan.n_leaves]

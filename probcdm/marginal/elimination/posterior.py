@@ -11,6 +11,7 @@ from torch import Tensor
 from probcdm.marginal.elimination.layout import Layout
 from probcdm.marginal.elimination.passes import Factors, Pass, budget
 from probcdm.marginal.protocols import Tables, answered
+from probcdm.progress import progress_bar
 
 CACHE_STUDENTS = 2**11  # longer runs are slower on a CPU
 
@@ -26,10 +27,12 @@ class NetworkPosterior:
         nodes, allowed = len(factors.log_mass), budget(self.layout.device) // 4
         each = nodes * (held + 8 * 2**self.plan.width)
         most = min(allowed // each, CACHE_STUDENTS if self.layout.device.type == "cpu" else allowed)
-        for run, batch in self.layout.batches(self.marks, 4 * nodes, max(1, most)):
-            size = batch.cells(nodes) + each * (run.stop - run.start)
-            for draws, some in factors.split(max(1, allowed // 4 // size)):
-                yield run, draws, Pass(batch, some, best=best)
+        with progress_bar("Scoring", self.marks.shape[0] * len(factors.log_answers)) as bar:
+            for run, batch in self.layout.batches(self.marks, 4 * nodes, max(1, most)):
+                size = batch.cells(nodes) + each * (run.stop - run.start)
+                for draws, some in factors.split(max(1, allowed // 4 // size)):
+                    yield run, draws, Pass(batch, some, best=best)
+                    bar.update((run.stop - run.start) * len(some.log_answers))
 
     def _zeros(self, *shape: int) -> Tensor:
         return self.factors.log_mass.new_zeros(shape)

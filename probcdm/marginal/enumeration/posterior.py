@@ -12,6 +12,7 @@ from probcdm.marginal.enumeration.classes import Classes
 from probcdm.marginal.enumeration.mixture import Mixture
 from probcdm.marginal.enumeration.rows import Rows
 from probcdm.marginal.protocols import Tables
+from probcdm.progress import progress_bar
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,12 @@ class ListedPosterior:
     def _mean(self, width: int, summed: Callable[[slice, Mixture], Callable[[Tensor], Tensor]]) -> Tensor:
         """(n, width). For some draws, ``summed`` gives what turns their posteriors (p, rows, C) into a sum."""
         total = self.tables.answers.new_zeros(len(self.rows), width)
-        for draws, mixture in Mixture.batches(self.classes, self.tables):
-            add = summed(draws, mixture)
-            for run, _, posterior in mixture.posteriors(self.rows):
-                total[run] += add(posterior)
+        with progress_bar("Scoring", len(self.tables.answers) * len(self.rows)) as bar:
+            for draws, mixture in Mixture.batches(self.classes, self.tables):
+                add = summed(draws, mixture)
+                for run, own, posterior in mixture.posteriors(self.rows):
+                    total[run] += add(posterior)
+                    bar.update(own.numel())
         return total.div_(len(self.tables.answers))[torch.as_tensor(self.rows.row_of, device=total.device)]
 
     def attributes(self) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -26,6 +27,11 @@ def needed_attributes(q: QMatrix, device: torch.device) -> tuple[Tensor, Tensor]
     mask = np.zeros(index.shape, dtype=np.float32)
     index[item, slot], mask[item, slot] = attribute, 1
     return torch.as_tensor(index, device=device), torch.as_tensor(mask, device=device)
+
+
+def answers(logits: Tensor) -> dist.Bernoulli:
+    """The distribution of answers with these logits."""
+    return dist.Bernoulli(logits=logits, validate_args=False)
 
 
 class Formulas:

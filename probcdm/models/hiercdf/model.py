@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -19,7 +18,7 @@ from probcdm.errors import DataError
 from probcdm.models.anchors import anchored
 from probcdm.models.base import Model, resolve
 from probcdm.models.hiercdf.equations import PaperFormulas, PooledFormulas
-from probcdm.models.hiercdf.formulas import Formulas
+from probcdm.models.hiercdf.formulas import Formulas, answers
 from probcdm.models.hiercdf.interactions import INTERACTIONS, Interaction
 from probcdm.models.hiercdf.problem import BoundFormulas
 from probcdm.numerics.devices import HOST
@@ -45,7 +44,7 @@ class ContinuousProblem(BoundFormulas):
         values = self.students_as_events(values)
         self.extension(values, len(students) / self.n_students)
         logits = self.logits(values, student, self.items[at])
-        return pyro.sample(ANSWERS, dist.Bernoulli(logits=logits).to_event(1), obs=self.scores[at])
+        return pyro.sample(ANSWERS, answers(logits).to_event(1), obs=self.scores[at])
 
     def program(self, table: bool = False) -> Tensor:
         return self.batch(torch.arange(self.n_students, device=HOST))
@@ -54,7 +53,7 @@ class ContinuousProblem(BoundFormulas):
         """(n, 2, items) of a right and a wrong answer to every item, by ``n`` students with these values."""
         student, item = (torch.arange(size, device=self.device) for size in (n, len(self.data.items)))
         logits = self.logits(values, student.repeat_interleave(len(item)), item.repeat(n)).view(n, 1, -1)
-        return dist.Bernoulli(logits=logits).log_prob(logits.new_tensor([[1], [0]]))
+        return answers(logits).log_prob(logits.new_tensor([[1], [0]]))
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
         right, states, place = [], [], self.formulas.place

@@ -27,6 +27,8 @@ MAX_SHARES = 2**20  # cohorts times patterns
 class BoundDesign(BoundModel):
     """Values have one leading dimension, of particles. The user's groups of students are cohorts here."""
 
+    free_moves = False
+
     def __init__(self, model: Design, data: Responses, device: torch.device) -> None:
         super().__init__(data, device)
         self.model, self.monotone, self.listed = model, model.monotone, model.plan is None

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from scipy.special import expit
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from probcdm.data import QMatrix
 from probcdm.inference.per_student.students import (
@@ -24,6 +23,7 @@ from probcdm.inference.per_student.students import (
     mirrored,
     scoring_pairs,
 )
+from probcdm.models.hiercdf import formulas as hiercdf
 from probcdm.models.hiercdf.equations import PaperFormulas
 from probcdm.models.hiercdf.formulas import Formulas
 from probcdm.numerics.devices import HOST
@@ -88,14 +88,11 @@ class GradedBelief(Approximate):
             generator.manual_seed(len(rows))
         formulas, shared, item = tables.formulas.for_items(tables.shared, torch.tensor(rows, device=tables.device))
         copy = torch.arange(students.copies, device=tables.device).repeat_interleave(len(rows))
-        item, scores = (
-            item.repeat(students.copies),
-            torch.tensor(right, device=tables.device).float().repeat(students.copies),
-        )
+        item, scores = item.repeat(students.copies), torch.tensor(right * students.copies, device=tables.device)
 
         def likelihood(values: Values, _: Tensor) -> Tensor:
             logits, penalty = formulas.logits(values, formulas.state(values), copy, item), formulas.penalty(values)
-            fit = -binary_cross_entropy_with_logits(logits, scores.to(logits.dtype), reduction="sum")
+            fit = hiercdf.answers(logits).log_prob(scores.to(logits.dtype)).sum()
             return fit if penalty is None else fit - penalty.sum()
 
         early = tables.q.shape[1] <= FEW_ATTRIBUTES or len(rows) <= FEW_ANSWERS

@@ -43,9 +43,8 @@ class Limits:
         left = free & (served >= (served.max() if not possible else only_owed))
         for tier in tiers:
             while (own := np.where(left & tier, merit, -np.inf))[best := int(own.argmax())] > -np.inf:
-                if not (possible and served.any()) or self.can_be_met(
-                    [*given, best], free & (np.arange(len(free)) != best)
-                ):
+                others = free & (np.arange(len(free)) != best)
+                if not (possible and served.any()) or self.can_be_met([*given, best], others):
                     return best
                 left &= self.kind != self.kind[best]
         return None

@@ -119,12 +119,10 @@ class PopulationFit(ParameterFit):
         """
         found, groups, block, (with_it, without) = self._shares(by)
         table = tables.prevalence(found, groups, self.model.qmatrix.attributes, self._notes_on(block))
-        table["low"], table["high"] = (table["low"] - with_it.ravel()).clip(0), (table["high"] + without.ravel())
-        table.loc[((with_it + without).ravel() > OPEN) & (table["note"] == ""), ["se", "note"]] = (
-            np.nan,
-            "not identified",
-        )
-        return table.assign(high=table["high"].clip(upper=1))
+        open_rows = ((with_it + without).ravel() > OPEN) & (table["note"] == "")
+        table.loc[open_rows, ["se", "note"]] = np.nan, "not identified"
+        low, high = table["low"] - with_it.ravel(), table["high"] + without.ravel()
+        return table.assign(low=low.clip(0), high=high.clip(upper=1))
 
     def group_differences(self, by: Any = None, *, reference: Any = None) -> pd.DataFrame:
         """How far one group's prevalence exceeds another's.

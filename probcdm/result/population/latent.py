@@ -120,9 +120,8 @@ class LatentRegression:
         belief = -self.centre.new_tensor(grid).log().square().sum(1) / 2
         self._shrink(*SPREADS)
         for _ in range(3):
-            evidence, _, _, means = map(
-                torch.stack, zip(*(self._pooled(*own) for own in spreads.tolist()), strict=True)
-            )
+            each = [self._pooled(*own) for own in spreads.tolist()]
+            evidence, _, _, means = map(torch.stack, zip(*each, strict=True))
             chances = (evidence + belief).softmax(0)
             learnt = (chances @ spreads.square()).sqrt().tolist()
             _, self.centre, of_centre, _ = self._pooled(*learnt)
@@ -146,12 +145,8 @@ class LatentRegression:
         of_centre = (precision - precision @ inverse @ precision).sum(0) + self.features.covariance().inverse()
         centre = torch.linalg.solve(of_centre, toward := precision @ mean.sum(0))
         volume = (inverse.logdet() + precision.logdet()).sum() - of_centre.logdet()
-        return (
-            ((pull * mean).sum() + toward @ centre + volume) / 2,
-            centre,
-            of_centre,
-            mean + inverse @ (precision @ centre),
-        )
+        evidence = ((pull * mean).sum() + toward @ centre + volume) / 2
+        return evidence, centre, of_centre, mean + inverse @ (precision @ centre)
 
     @cached_property
     def inverse(self) -> Tensor:

@@ -66,8 +66,7 @@ class _DistractorPart(SaturatedPart):
     def learn(self, counts: Tensor, eases: tuple[float, float], last: bool) -> Values:
         centre, scale = (counts.new_tensor(own) for own in (CENTRE, SCALE))
         self._pooled = pooling.mode(self._beta, counts[0], centre, scale, self._pooled)
-        pooled = (
-            self._pooled if last else torch.cat([self._pooled[:1], counts.new_tensor([math.log(pooling.LOOSE), 0])])
-        )
+        loose = torch.cat([self._pooled[:1], counts.new_tensor([math.log(pooling.LOOSE), 0])])
+        pooled = self._pooled if last else loose
         self.hold(found := {f"{self.site}_prior": self._beta(pooled, counts[0])})
         return found

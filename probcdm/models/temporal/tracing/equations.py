@@ -58,17 +58,11 @@ class Equations:
         self.on, self.timed, self.ordered, (n_items, n_attributes) = on, timed, ordered, needs.shape
         self.zero = torch.zeros((), dtype=torch.float64, device=device)
         # Items of one kind have the same chances: without their own effects, all that need the same attributes.
-        self.kind = (
-            np.arange(n_items)
-            if on.item_effects
-            else pd.factorize(np.array([*map(bytes, np.packbits(needs, 1))], object))[0]
-        )
-        (anchors,) = np.nonzero(~np.isnan(fixed[:, 0]))
-        self.kind = pd.factorize(np.where(np.isnan(fixed[:, 0]), self.kind, -1 - np.arange(n_items)))[0]
-        self.anchors, self.fixed = (
-            torch.as_tensor(self.kind[anchors], device=device),
-            self.zero.new_tensor(fixed[anchors]),
-        )
+        rows = np.array([*map(bytes, np.packbits(needs, 1))], object)
+        kind, is_free = np.arange(n_items) if on.item_effects else pd.factorize(rows)[0], np.isnan(fixed[:, 0])
+        self.kind = pd.factorize(np.where(is_free, kind, -1 - np.arange(n_items)))[0]
+        self.anchors = torch.as_tensor(self.kind[~is_free], device=device)
+        self.fixed = self.zero.new_tensor(fixed[~is_free])
         needs = needs[np.unique(self.kind, return_index=True)[1]]
         self.needs = [torch.as_tensor(own, device=device) for own in np.nonzero(needs)]
         self.width, self.wide = self.zero.new_tensor(needs.sum(axis=1)), bool(needs.sum() > len(needs))
@@ -126,10 +120,8 @@ class Equations:
         """(cases, 2, forms, lanes) the chance of a right answer for a master and for another."""
         odds = self._log_odds(v, kind, met)
         if len(self.anchors):
-            odds = (
-                odds
-                + odds.new_zeros(len(self.width), 2).index_copy(0, self.anchors, self._shifts(v))[kind, :, None, None]
-            )
+            shifts = odds.new_zeros(len(self.width), 2).index_copy(0, self.anchors, self._shifts(v))
+            odds = odds + shifts[kind, :, None, None]
         return odds.sigmoid().clamp(EDGE, 1 - EDGE)
 
     def _shifts(self, v: Values) -> Tensor:

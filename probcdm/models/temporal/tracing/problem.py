@@ -103,7 +103,7 @@ class BoundEquations(BoundModel):
     def resume(self, values: Values, spread: Values, learnt: Values) -> None:
         if self.n_answers <= OUTGROWN * learnt.get("answers", 0):
             self.resumed, self._start = True, one(values, 0)
-            self._earlier = {name: value.to(self.device) for name, value in learnt.items()}
+            self._earlier = learnt
 
     def information(self, at: Values | None = None) -> Values:
         own = self._information if at is None else self._probed(at, 0)

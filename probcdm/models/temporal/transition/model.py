@@ -48,9 +48,8 @@ class TransitionProblem(BoundOccasions):
     def learn(self) -> Values:
         """How alike the items are, and how attributes go together, as an LCDM learns them from all the sittings."""
         learnt = LCDMProblem(self.model.unextended, sittings.stacked(self.data), self.device).learn()
-        self.hold(
-            learnt := learnt | self.hold_effective_size() | {"move_shape": self.patterns.new_tensor([effects.SHAPE])}
-        )
+        learnt |= self.hold_effective_size() | {"move_shape": self.patterns.new_tensor([effects.SHAPE])}
+        self.hold(learnt)
         return learnt
 
     def simulate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:

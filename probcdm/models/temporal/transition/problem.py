@@ -23,6 +23,7 @@ class BoundOccasions(BoundDesign):
     """Its rows are free until it holds a learnt prior, which pools them."""
 
     marginaliser: Occasions
+    free_moves = True
 
     def _bind_population(self) -> None:
         self.occasions, (n_patterns, _) = sittings.occasions_of(self.data)[1], self.model.patterns.shape
@@ -49,10 +50,8 @@ class BoundOccasions(BoundDesign):
         vars(self).pop("size", None)  # the learnt prior has other sites
         if (by_class := learnt.get("class_concentration")) is not None:
             classes, names = self.marginaliser.classes.of_pattern, list(self.model.qmatrix.attributes.astype(str))
-            start, moves = (
-                (by_class / classes.bincount())[:, classes],
-                learnt["move_shape"].expand_as(self.free[1].usual),
-            )
+            start = (by_class / classes.bincount())[:, classes]
+            moves = learnt["move_shape"].expand_as(self.free[1].usual)
             self.rows = [
                 PooledRows(self.free[0], "start", start, effects.start_effects(self.patterns, names)),
                 PooledRows(self.free[1], "move", moves, effects.move_effects(self.patterns, names)),

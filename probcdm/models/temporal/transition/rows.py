@@ -82,10 +82,8 @@ class PooledRows(Rows):
             self.own: effects.own.expand(self.table_shape[1:2]).to_event(1),
         }
         self.precision, belief = effects.own.precision_matrix, effects.common.precision_matrix
-        self.pull, self.covariance = (
-            belief @ effects.common.mean,
-            (belief + self.table_shape[1] * self.precision).inverse(),
-        )
+        self.pull = belief @ effects.common.mean
+        self.covariance = (belief + self.table_shape[1] * self.precision).inverse()
 
     def _logs(self, base: Tensor, effects: Tensor) -> Tensor:
         """(..., M, R, C) from base (..., R, C) and effects (..., M, D)."""
