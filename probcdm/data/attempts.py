@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from probcdm.data.coding import marks_of
 from probcdm.errors import DataError
 
 # It ends a doubt about the order that a static model passes over.
@@ -84,7 +85,7 @@ class Attempts:
     @property
     def marks_given(self) -> np.ndarray:
         """Each entry's mark: +1 and -1, if there are no others."""
-        return 2 * self.right.astype(np.int8) - 1 if self.mark is None else self.mark
+        return marks_of(self.right) if self.mark is None else self.mark
 
     @property
     def row(self) -> pd.Index:

@@ -46,5 +46,10 @@ class Coding:
         return replace(self, most=most, key=key)
 
 
+def marks_of(right: np.ndarray) -> np.ndarray:
+    """+1 where an answer is right, and -1 where it is wrong."""
+    return 2 * right.astype(np.int8) - 1
+
+
 def scores_of(marks: np.ndarray) -> np.ndarray:
     return marks.clip(0) if marks.dtype.kind == "f" else (marks > 0).astype(np.int8)

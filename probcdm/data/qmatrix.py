@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from probcdm.data.advice import option
-from probcdm.data.coding import Coding
+from probcdm.data.coding import Coding, marks_of
 from probcdm.data.labels import counted, listed, matches
 from probcdm.data.levels import by_level, tops
 from probcdm.data.readers import long_q, q_parts, wide_q
@@ -158,7 +158,7 @@ class QMatrix:
 
     def folded(self, right: np.ndarray, item: np.ndarray) -> tuple[np.ndarray, Coding | None]:
         """The marks that those draws give to these items."""
-        return 2 * right.astype(np.int8) - 1, None
+        return marks_of(right), None
 
     def in_words(self) -> str:
         """Its size, such as "28 items, 3 attributes"."""
@@ -251,7 +251,7 @@ def read_qmatrix(
         )
     top = None if levels is None else tops(levels, q.attributes, needs)
     if items and labels and part:
-        first = np.unique(labels.codes, return_index=True)[1]
+        first = labels.first_rows()
         parts, by_item = (
             q_parts.parts_of(whole, items, part, first, needs),
             pd.DataFrame(needs).groupby(items.codes[first]),

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 from probcdm.data.attempts import Attempts, Order, Timing
-from probcdm.data.coding import Coding
+from probcdm.data.coding import Coding, marks_of
 from probcdm.data.labels import listed, matches
 from probcdm.data.qmatrix import Part, QMatrix
 from probcdm.data.readers.cells import value
@@ -188,7 +188,7 @@ class Steps(QMatrix):
         core = replace(data, items=self.items, attempts=None, coding=None, faults={}, source=data)
         if not temporal:
             starts = np.searchsorted(answer, data.marks.indptr).astype(data.marks.indptr.dtype)
-            return replace(core, marks=sparse.csr_array((2 * right.astype(np.int8) - 1, row, starts), shape))
+            return replace(core, marks=sparse.csr_array((marks_of(right), row, starts), shape))
         each, step = log.take(answer), row - self.first[self.owner[row]]
         order = Order(each.rank.astype(np.int64) * self.sizes.max() + step, each.seconds, each.explicit, each.doubt)
         steps: Attempts = replace(each, item=row, right=right, mark=None, timing=Timing(order))

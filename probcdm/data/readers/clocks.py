@@ -90,6 +90,10 @@ def _without_zone_names(text: pd.Index) -> pd.Index:
     return text
 
 
+def _since_1970(dates: pd.DatetimeIndex) -> np.ndarray:
+    return (dates - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
+
+
 def _dates(text: pd.Index, day_first: bool) -> np.ndarray:
     """Seconds, or NaN."""
     text = _without_zone_names(text)
@@ -101,8 +105,7 @@ def _dates(text: pd.Index, day_first: bool) -> np.ndarray:
         else:
             form = "mixed"
         dates = pd.to_datetime(text, errors="coerce", format=form, dayfirst=day_first, utc=True)
-    dates = dates.where(dates.year > 1)  # "1 March" has no year
-    return (dates - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
+    return _since_1970(dates.where(dates.year > 1))  # "1 March" has no year
 
 
 def _day_first(text: pd.Index) -> list[bool]:
@@ -130,7 +133,7 @@ def readings(column: Column, rows: np.ndarray) -> list[np.ndarray]:
     if own.raw.dtype.kind in "iuf":
         return [pd.Series(own.raw).to_numpy(dtype=float, na_value=np.nan)]
     if own.raw.dtype.kind == "M":
-        return [(pd.to_datetime(pd.Index(own.raw), utc=True) - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()]
+        return [_since_1970(pd.to_datetime(pd.Index(own.raw), utc=True))]
     if isinstance(own.raw.dtype, pd.StringDtype):
         with suppress(ValueError):  # plain numbers, many times faster
             return [own.raw.astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan)]

@@ -13,6 +13,7 @@ from scipy import sparse
 from probcdm.data.advice import option
 from probcdm.data.attempts import Attempts, Timing
 from probcdm.data.by_student import VARIED
+from probcdm.data.coding import marks_of
 from probcdm.data.labels import listed
 from probcdm.data.readers.attempts import Ordering
 from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
@@ -30,7 +31,6 @@ from probcdm.data.readers.headers import (
 from probcdm.data.readers.marks import OUT_OF_HEADERS, require_one_scale
 from probcdm.data.readers.occasions import read_occasions
 from probcdm.data.readers.other_rows import students_only
-from probcdm.data.readers.q_parts import numbers
 from probcdm.data.readers.scoring import KEY_ADVICE, Scoring, classes
 from probcdm.data.readers.table import Column, Table
 from probcdm.data.readers.ties import hint_columns
@@ -154,7 +154,7 @@ def from_log(
         raise DataError(scoring.bad_score(table, scores, marks))
     scoring.require_blanks_settled(table, [scores], marks)
     for column in table.headed_by(OUT_OF_HEADERS) if scoring.max_score else ():
-        require_one_scale(table, column, numbers(column), items.codes)
+        require_one_scale(table, column, column.numbers(), items.codes)
     sitting = table.named(occasion)
     when, occasions, notes = read_occasions(table, sitting[0]) if sitting else (None, None, ())
     others = [column for column in table.columns if column.name != "" and column not in used + sitting]
@@ -253,7 +253,7 @@ def _one_answer_each(
         )
     kind = np.int32 if len(kept) < 2**31 else np.int64
     starts = np.searchsorted(kept, np.arange(shape[0] + 1) * shape[1]).astype(kind)
-    return sparse.csr_array((2 * right.astype(np.int8) - 1, (kept % shape[1]).astype(kind), starts), shape), note
+    return sparse.csr_array((marks_of(right), (kept % shape[1]).astype(kind), starts), shape), note
 
 
 def _last_each(students: np.ndarray, column: Column) -> np.ndarray:

@@ -112,8 +112,7 @@ def read(
     others = [column for column in others if column not in columns]
     links.require_headers(table, others)
     table.require_filled(items, "item")
-    again = [np.asarray(column.values.astype(str) == str(column.name))[column.codes] for column in (items, columns[0])]
-    if table.headed and (both := again[0] & again[1]).any():
+    if table.headed and (both := items.repeats_header() & columns[0].repeats_header()).any():
         raise DataError(f"{table.place(items, both.argmax())}: the header is repeated here. Delete the row.")
     named = np.stack(links.names(columns[:1], columns[1:]), axis=1)
     if (blank := (named == "").all(axis=1)).any():

@@ -97,7 +97,7 @@ def _sorting(keys: Any) -> np.ndarray:
 
 def _keys(table: Table, column: Column) -> tuple[Any, bool | None]:
     """What sorts the distinct labels, or None; and whether that is sure, or None if dates cannot gainsay it."""
-    text, first = column.values.astype(str), np.unique(column.codes, return_index=True)[1]
+    text, first = column.values.astype(str), column.first_rows()
     if getattr(column.raw, "ordered", False):
         return column.raw.codes[first], None
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
@@ -119,7 +119,7 @@ def _keys(table: Table, column: Column) -> tuple[Any, bool | None]:
 
 def _dated(table: Table, column: Column) -> tuple[str, np.ndarray] | None:
     """A column that tells the occasions apart by their dates, and the order that it gives them."""
-    first = np.unique(column.codes, return_index=True)[1]
+    first = column.first_rows()
     rows = np.union1d(first, np.arange(0, len(table), 1 + len(table) // 500))
     for other in table.headed_by(TIME_HEADERS + LIKELY_HEADERS):
         found = readings(other, rows) if other is not column and is_moment(other) else []

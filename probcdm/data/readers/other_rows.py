@@ -75,7 +75,7 @@ def _full_marks(labels: Column, scores: list[Column], suspect: np.ndarray) -> li
 def _require_same_header(table: Table, labels: Column, scores: list[Column]) -> None:
     """Below a header that names the items in another order, the scores stand in other columns."""
     names = {str(column.name) for column in scores}
-    for row in np.flatnonzero(np.asarray(labels.values.astype(str) == str(labels.name))[labels.codes]):
+    for row in np.flatnonzero(labels.repeats_header()):
         for column in scores:
             if column.text(row) in names - {str(column.name), "0", "1"}:
                 raise DataError(

@@ -12,7 +12,7 @@ from probcdm.data.advice import option
 from probcdm.data.labels import matches
 from probcdm.data.levels import MOST
 from probcdm.data.readers import links
-from probcdm.data.readers.cells import BLANK, OTHER, value
+from probcdm.data.readers.cells import BLANK, OTHER
 from probcdm.data.readers.headers import ITEM_HEADERS, bare
 from probcdm.data.readers.marks import OUT_OF_HEADERS
 from probcdm.data.readers.table import Column, Table
@@ -30,24 +30,18 @@ class Part(NamedTuple):
     options: bool
 
 
-def numbers(column: Column) -> np.ndarray:
-    """NaN where a cell is none."""
-    found = [value(str(cell)) for cell in column.values]
-    return np.array([x if isinstance(x, float) else np.nan for x in found])[column.codes]
-
-
 def starts_unnamed(table: Table, levels: bool) -> bool:
     """Whether the first column holds marks or levels, which could pass for the items' numbers."""
     first = table.columns[0]
     if table.labelled or not table.headed or table.headed_by(ITEM_HEADERS) or not as_flags([first])[0]:
         return False
-    return bare(first.name) in MARKS_HEADERS or (levels and not first.unique and bool((numbers(first) == 0).any()))
+    return bare(first.name) in MARKS_HEADERS or (levels and not first.unique and bool((first.numbers() == 0).any()))
 
 
 def marks_column(table: Table, others: list[Column]) -> Column | None:
     """One with a usual header and positive numbers. One that is all 1 could as well be an attribute."""
     for column in table.headed_by(MARKS_HEADERS):
-        found = numbers(column)[~column.empty]
+        found = column.numbers()[~column.empty]
         if column in others and (found > 0).all() and (found != 1).any():
             return column
     return None
@@ -55,7 +49,7 @@ def marks_column(table: Table, others: list[Column]) -> Column | None:
 
 def full_marks(table: Table, column: Column, items: Column) -> np.ndarray:
     """(items,) NaN where none is given."""
-    given = pd.Series(numbers(column)).groupby(items.codes)
+    given = pd.Series(column.numbers()).groupby(items.codes)
     if (differ := (given.transform("nunique") > 1).to_numpy()).any():
         raise DataError(
             f"{table.place(column, differ.argmax())}: the rows of item {items.text(differ.argmax())!r} give different "
@@ -66,7 +60,7 @@ def full_marks(table: Table, column: Column, items: Column) -> np.ndarray:
 
 def part_column(table: Table, items: Column, others: list[Column]) -> Column | None:
     """The column that tells an item's rows apart as its steps or its options."""
-    steps = [c for c in table.headed_by(STEP_HEADERS) if c in others and (numbers(c)[~c.empty] > 0).all()]
+    steps = [c for c in table.headed_by(STEP_HEADERS) if c in others and (c.numbers()[~c.empty] > 0).all()]
     options = [
         c for c in table.headed_by(OPTION_HEADERS) if c in others and (OTHER in links.marks(c) or not items.unique)
     ]
@@ -86,7 +80,7 @@ def by_part(table: Table, items: Column, part: Column) -> tuple[Table, Column]:
 def parts_of(table: Table, items: Column, part: Column, rows: np.ndarray, needs: np.ndarray) -> dict[int, Part]:
     """By item, from one of the table's ``rows`` for each row of ``needs``. An empty cell gives none."""
     found, options = {}, part not in table.headed_by(STEP_HEADERS)
-    labels, steps = part.cells().astype(str)[rows], numbers(part)[rows]
+    labels, steps = part.cells().astype(str)[rows], part.numbers()[rows]
     for j, own in pd.Series(np.arange(len(rows))).groupby(items.codes[rows]).indices.items():
         place, blank = table.place(part, rows[own[-1]]), (labels[own] == "").any()
         if blank and len(own) > 1:
@@ -105,7 +99,7 @@ def as_flags(columns: list[Column]) -> tuple[dict[Column, Column], dict[str, np.
     """For the columns of a wide table that hold levels above 1: flags in their place, and their levels by name."""
     flags, levels = {}, {}
     for column in columns:
-        found, marks = numbers(column), links.marks(column)
+        found, marks = column.numbers(), links.marks(column)
         if OTHER in marks and (np.isin(found, range(2, 100)) | (marks != OTHER)).all():
             levels[str(column.name)] = np.where(marks == OTHER, found, marks > BLANK).astype(int)
             flags[column] = Column.of(column.name, pd.Series(levels[str(column.name)].clip(max=1)))
@@ -114,7 +108,7 @@ def as_flags(columns: list[Column]) -> tuple[dict[Column, Column], dict[str, np.
 
 def long_levels(table: Table, items: Column, names: list[Column], level: Column, attributes: pd.Index) -> np.ndarray:
     """(items, K) from a row for each item and attribute."""
-    found, at = np.where(level.empty, 1, numbers(level)), matches(names[0].values, attributes)[names[0].codes]
+    found, at = np.where(level.empty, 1, level.numbers()), matches(names[0].values, attributes)[names[0].codes]
     if len(names) > 1 or (at < 0).any():
         raise DataError(f"{table.source} gives levels, so each row must name one attribute. Split the others.")
     if (odd := ~np.isin(found, range(1, 100))).any():
@@ -126,7 +120,7 @@ def long_levels(table: Table, items: Column, names: list[Column], level: Column,
 
 def require_no_levels(table: Table, column: Column) -> None:
     """Asks about a long table's column that could hold the levels which items need."""
-    found = numbers(column)[~column.empty]
+    found = column.numbers()[~column.empty]
     if np.isin(found, range(1, MOST + 1)).all() and 1 in found and found.max() > 1:
         raise DataError(
             f"{table.source}: if {str(column.name)!r} is the level of the attribute that an item needs, pass "

@@ -67,6 +67,14 @@ class Column:
         """Whether no two rows are alike."""
         return len(self.values) == len(self.raw)
 
+    def first_rows(self) -> np.ndarray:
+        """The row in which each value first stands."""
+        return np.unique(self.codes, return_index=True)[1]
+
+    def repeats_header(self) -> np.ndarray:
+        """For each row, whether its cell is the column's own name."""
+        return np.asarray(self.values.astype(str) == str(self.name))[self.codes]
+
     def cells(self) -> pd.Index:
         return self.values[self.codes]
 
@@ -81,6 +89,11 @@ class Column:
         codes = {value(as_text(code)) for code in missing}
         marks = [BLANK if codes and value(text) in codes else mark(text) for text in map(str, self.values.tolist())]
         return np.array(marks, dtype=np.int8)[self.codes]
+
+    def numbers(self) -> np.ndarray:
+        """Each row's number, or NaN where its cell is none."""
+        found = [value(str(cell)) for cell in self.values]
+        return np.array([x if isinstance(x, float) else np.nan for x in found])[self.codes]
 
     def holds_marks(self, missing: Sequence[Any] = ()) -> bool:
         """Whether most of its first cells are 0, 1 or empty."""
