@@ -60,11 +60,9 @@ class QMatrix:
 
     def to_frame(self) -> pd.DataFrame:
         """The wide table of 0 and 1, or of levels; with a row for each step or option, and marks, if it has them."""
-        parts = (
-            [self.parts.get(j, Part(("",), own[None], False)) for j, own in enumerate(self.matrix)]
-            if self.parts
-            else []
-        )
+        parts = []
+        if self.parts:
+            parts = [self.parts.get(j, Part(("",), own[None], False)) for j, own in enumerate(self.matrix)]
         item = np.repeat(np.arange(len(self.items)), [len(part.labels) for part in parts] or 1)
         table = self.as_levels(np.concatenate([part.needs for part in parts] or [self.matrix]))
         frame = pd.DataFrame(table, self.items[item].rename("item"), self.declared_attributes)
@@ -235,7 +233,8 @@ def read_qmatrix(
     table = replace(table, extra=tuple(left_out))
     labels = _labels(table, named + left_out) if item is None else table.column(item)
     others = [column for column in table.columns if column is not labels and column not in left_out]
-    items, whole, marks = labels, table, q_parts.marks_column(table, others) if labels else None
+    items, whole = labels, table  # as they are before an item's steps or options get labels of their own
+    marks = q_parts.marks_column(table, others) if labels else None
     part = q_parts.part_column(table, labels, others) if labels else None
     if labels and part:
         table, labels = q_parts.by_part(table, labels, part)
@@ -252,17 +251,13 @@ def read_qmatrix(
     top = None if levels is None else tops(levels, q.attributes, needs)
     if items and labels and part:
         first = labels.first_rows()
-        parts, by_item = (
-            q_parts.parts_of(whole, items, part, first, needs),
-            pd.DataFrame(needs).groupby(items.codes[first]),
-        )
-        needs = by_item.max().to_numpy()
+        parts = q_parts.parts_of(whole, items, part, first, needs)
+        needs = pd.DataFrame(needs).groupby(items.codes[first]).max().to_numpy()
         q = replace(q, items=items.values, matrix=needs > 0, parts=parts)
     if q.reading and items and (marks or part):
         roles = {role: [str(own.name)] for role, own in (("marks", marks), ("steps or options", part)) if own}
-        q = replace(
-            q, most=q_parts.full_marks(whole, marks, items) if marks else None, reading=q.reading.with_roles(roles)
-        )
+        most = q_parts.full_marks(whole, marks, items) if marks else None
+        q = replace(q, most=most, reading=q.reading.with_roles(roles))
     if top is not None and (top > 1).any():
         return q.with_levels(top, needs)
     return replace(q, parts={j: own._replace(needs=own.needs > 0) for j, own in q.parts.items()})
@@ -295,13 +290,15 @@ def _read(
     rows = rows or _rows(table, labels, others, responses)
     if labels and levels is not None:
         wide_q.require_no_summary(table, labels, list(flags))
-    table = replace(table, columns=[flags.get(c, c) for c in table.columns]) if levels is not None else table
+    if levels is not None:
+        table = replace(table, columns=[flags.get(c, c) for c in table.columns])
     q = QMatrix(*wide_q.read(table, labels, plain, rows, settled))
     needs = q.matrix.astype(int)
-    across, names = (needs.T, q.attributes) if rows == "items" else (needs, q.items)
-    names = [str(name) for name in (names if table.headed else (column.name for column in plain))]
-    for name, own in by_name.items() if levels is not None else ():
-        across[names.index(name)] = own
+    if levels is not None:
+        across, headers = (needs.T, q.attributes) if rows == "items" else (needs, q.items)
+        names = list(map(str, headers)) if table.headed else [str(column.name) for column in plain]
+        for name, own in by_name.items():
+            across[names.index(name)] = own
     return q, rows, needs
 
 

@@ -357,10 +357,9 @@ class Responses:
         """
         data = self.as_declared().carrying(extra)
         if data.reading and data.reading.numbered:
-            named, reading = _by_position(data.items, items), replace(data.reading, numbered=False)
-            return replace(
-                data, items=named, reading=reading, coding=data.coding and data.coding.renamed(data.items, named)
-            )
+            named = _by_position(data.items, items)
+            coding = data.coding and data.coding.renamed(data.items, named)
+            return replace(data, items=named, reading=replace(data.reading, numbered=False), coding=coding)
         if data.items.equals(items) and not data.faults:
             return data
         found = matches([*data.items, *data.faults], items)

@@ -44,7 +44,8 @@ def _banded(scores: np.ndarray, most: float, wanted: int, limit: int) -> np.ndar
         used = np.unique(np.searchsorted(cuts, scores, "right"))
         if len(used) <= wanted:
             break
-    return cuts[np.union1d(used[used > 0] - 1, used[-1:][used[-1:] < len(cuts)])]
+    below_each, above_highest = used[used > 0] - 1, used[-1:][used[-1:] < len(cuts)]
+    return cuts[np.union1d(below_each, above_highest)]
 
 
 def _of_marks(given: np.ndarray, counts: np.ndarray, most: float, part: Part | None, limit: int) -> Scale:

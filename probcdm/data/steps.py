@@ -28,7 +28,9 @@ KEY, OPTION = "key", "option "  # the names of an option item's steps
 
 
 def step_label(item: Any, step: str) -> str:
-    return str(item) if step in ("", KEY) else f"{item} {step}" if step.startswith(OPTION) else f"{item} step {step}"
+    if step in ("", KEY):
+        return str(item)
+    return f"{item} {step}" if step.startswith(OPTION) else f"{item} step {step}"
 
 
 def _step_names(scale: Scale) -> list[str]:
@@ -183,7 +185,8 @@ class Steps(QMatrix):
 
     def _spread(self, data: Responses, temporal: bool, whole: bool) -> Responses:
         """With an answer to each step that :meth:`taken` gives."""
-        log, shape = data.log() if temporal else replace(data, attempts=None).log(), (len(data), len(self.items))
+        log = data.log() if temporal else replace(data, attempts=None).log()
+        shape = len(data), len(self.items)
         answer, row, right = self.taken(log.marks_given, log.item, data.coding or Coding(), whole)
         core = replace(data, items=self.items, attempts=None, coding=None, faults={}, source=data)
         if not temporal:
@@ -202,10 +205,8 @@ class Steps(QMatrix):
         return self._spread(data.as_declared(), temporal, True)
 
     def folded(self, right: np.ndarray, item: np.ndarray) -> tuple[np.ndarray, Coding | None]:
-        sizes, names = (
-            self.sizes[item],
-            pd.Index([name for scale in self.scales for name in scale.options[1:]]).unique(),
-        )
+        sizes = self.sizes[item]
+        names = pd.Index([name for scale in self.scales for name in scale.options[1:]]).unique()
         starts, category, going = sizes.cumsum() - sizes, np.zeros(len(item), dtype=np.int64), sizes > 0
         for step in range(self.sizes.max()):
             going &= (step < sizes) & (right[np.minimum(starts + step, len(right) - 1)] == self.onward[item])
@@ -214,10 +215,9 @@ class Steps(QMatrix):
             [1, *(-2 - names.get_indexer(own.options[1:]))] if own.options else [-1, *own.cuts] for own in self.scales
         ]
         options = self.reading_options()
-        coding = Coding(
-            pd.Series(options.get("max_score"), dtype=float), False, pd.Series(options.get("key"), dtype=object), names
-        )
-        return _padded(marks, 0).astype(float)[item, category], coding
+        most = pd.Series(options.get("max_score"), dtype=float)
+        key = pd.Series(options.get("key"), dtype=object)
+        return _padded(marks, 0).astype(float)[item, category], Coding(most, key=key, options=names)
 
 
 def in_steps(q: QMatrix, scales: list[Scale]) -> QMatrix:

@@ -63,12 +63,10 @@ class Survey:
     def jackknife(self) -> np.ndarray:
         """Replicates that each drop a cluster or, where those are many, a random set of them."""
         assert self.units is not None
-        n = min(self.units.max() + 1, MOST_DROPPED)
-        return (
-            (np.random.default_rng(0).permutation(self.units.max() + 1)[self.units, None] % n != np.arange(n))
-            * n
-            / (n - 1)
-        )
+        n_units = self.units.max() + 1
+        n = min(n_units, MOST_DROPPED)
+        dropped_in = np.random.default_rng(0).permutation(n_units)[self.units] % n
+        return (dropped_in[:, None] != np.arange(n)) * n / (n - 1)
 
     def take(self, rows: np.ndarray) -> Survey:
         own = {each.name: x for each in fields(self) if (x := getattr(self, each.name)) is not None}

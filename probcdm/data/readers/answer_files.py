@@ -162,4 +162,6 @@ def _with_categories(data: Responses, frame: pd.DataFrame) -> Responses:
 
 
 def _several(given: Any) -> list[Any]:
-    return [] if given is None else [given] if np.isscalar(given) else list(given)
+    if given is None:
+        return []
+    return [given] if np.isscalar(given) else list(given)

@@ -105,7 +105,8 @@ class Ordering:
 
     def _order(self, ties: Ties) -> Order:
         table, rows, student, item = self.table, self.rows, self.student, self.item
-        first, last = [student] if self.occasion is None else [self.occasion, student], self._tie_keys(ties, rows)
+        first = [student] if self.occasion is None else [self.occasion, student]
+        last = self._tie_keys(ties, rows)
 
         def by(keys: list[np.ndarray]) -> np.ndarray:
             return np.lexsort((*last, *keys[::-1], *first))
@@ -115,8 +116,11 @@ class Ordering:
         clocks = self._clocks(rows, BY_ROWS, list(counters))
         if clocks.leading:  # beside these, a duration only breaks ties
             clocks.doubted = [column for column in clocks.doubted if column not in clocks.brief]
-        ordered, rank = clocks.agreed(by, np.arange(len(rows))), np.empty(len(rows), dtype=np.int32)
-        rank[ordered], follows, doubt = np.arange(len(rows)), np.diff(student[ordered]) == 0, ties.doubt
+        ordered = clocks.agreed(by, np.arange(len(rows)))
+        rank = np.empty(len(rows), dtype=np.int32)
+        rank[ordered] = np.arange(len(rows))
+        follows = np.diff(student[ordered]) == 0
+        doubt = ties.doubt
         for column, number in counters.items():  # the attempts at one item change places among themselves
             places, due = by([item, rank]), by([item, number, rank])
             tied = np.all([key[places] == key[due] for key in clocks.keys.values()] or [places == due], axis=0)

@@ -30,9 +30,8 @@ def _codes(column: Column, rows: np.ndarray) -> np.ndarray:
     raw = column.raw[rows]
     if (seconds := plain_times(raw)) is not None:
         return seconds.view(np.uint64)
-    return (
-        np.asarray(raw) if np.asarray(raw[:1]).dtype.kind in "iu" and not pd.isna(raw).any() else pd.factorize(raw)[0]
-    )
+    integers = np.asarray(raw[:1]).dtype.kind in "iu" and not pd.isna(raw).any()
+    return np.asarray(raw) if integers else pd.factorize(raw)[0]
 
 
 def _again(key: np.ndarray) -> np.ndarray:

@@ -23,7 +23,8 @@ KIND_HEADERS = ("type", "kind", "relation", "relationship", "relationtype", "dir
 
 
 def read_edges(table: Table, parent: Any, child: Any, extra: Any) -> Edges:
-    parents, children, table = table.named(parent), table.named(child), replace(table, extra=(*table.named(extra),))
+    parents, children = table.named(parent), table.named(child)
+    table = replace(table, extra=tuple(table.named(extra)))
     free = [column for column in table.columns if column not in (*parents, *children, *table.extra)]
     if not (parents or children) and _is_square(table, free):
         return _from_square(table, free)
@@ -50,14 +51,16 @@ def read_edges(table: Table, parent: Any, child: Any, extra: Any) -> Edges:
         edges += [(one, other) for one in before for other in after]
         roots |= {} if before else dict.fromkeys(after, row)
     # A child without a parent is a root, unless another row gives it one.
-    if torn := [roots[end] for _, end in edges if end in roots] if edges else list(roots.values()):
+    torn = [roots[end] for _, end in edges if end in roots] if edges else list(roots.values())
+    if torn:
         raise DataError(f"{table.place(parents[0], torn[0])}: the parent is empty. Fill it in or delete the row.")
     return edges, table.reading("rows of parent and child", {"parent": parents, "child": children, "edge": [flag]})
 
 
 def _listed_in(cell: Any) -> list[Any]:
-    found = members(str(cell))
-    return found if found is not None else [] if cell == "" else [cell]
+    if (found := members(str(cell))) is not None:
+        return found
+    return [] if cell == "" else [cell]
 
 
 def _usual(table: Table, role: str, headers: list[str], free: list[Column]) -> list[Column]:

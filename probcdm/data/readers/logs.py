@@ -144,9 +144,8 @@ def from_log(
             "stand for several students. Export the file again, with the ids as text."
         )
     keys = [] if scoring.key is None else scoring.keys(items.values)
-    if lacking := [
-        item for item, key in zip(items.values, keys, strict=False) if key is None and not scoring.scored(item)
-    ]:
+    keyless = [item for item, key in zip(items.values, keys, strict=False) if key is None]
+    if lacking := [item for item in keyless if not scoring.scored(item)]:
         raise DataError(f"The key has no item {listed(lacking)}. Add it, with the key 1 if it is already scored.")
     coded = scoring.coded(table, scores, items.values, items.codes) if keys or scoring.max_score else None
     marks = scoring.marks(scores) if coded is None else classes(coded)
@@ -173,7 +172,8 @@ def from_log(
             marks[rows[copied]] = BLANK
             rows, student, item, cells, ranked = _answered(students, items, marks)
     clocks = Table(table.source, timed, table.row_numbers if timed or hints else rows[:0])
-    when, (source, position) = None if when is None else when[rows], table.origin()
+    when = None if when is None else when[rows]
+    source, position = table.origin()
     ordering = Ordering(clocks, hints, order is not None, rows, student, item, when)
     answers, kept = _one_answer_each(table, students, items, marks, cells, ranked, repeats or "first", ordering)
     timing = Timing(ordering.read)

@@ -71,7 +71,11 @@ def _pieces(table: Table, cells: pd.DataFrame, separator: str | None) -> dict[An
     numbers = all(re.fullmatch(r"\d+([ _,]\d+)*", text) for text in texts)  # such as 1_13
     alone = set(texts)  # "add and carry" or "A1 A2" is in doubt only if each piece also stands alone
     spaced = [m for m in (" and ", " ") if any(m in text and alone.issuperset(text.split(m)) for text in texts)]
-    for mark in [*SEPARATORS, *spaced, *" _" * numbers] if separator is None else [separator] if separator else []:
+    if separator is None:
+        candidates = SEPARATORS + spaced + ([" ", "_"] if numbers else [])
+    else:
+        candidates = [separator] if separator else []
+    for mark in candidates:
         split = [[piece.strip() for piece in text.split(mark) if piece.strip()] for text in texts]
         uses = Counter(piece for own in split for piece in set(own))
         known = [[uses[piece] > 1 for piece in own] if len(own) > 1 else [] for own in split]

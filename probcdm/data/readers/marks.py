@@ -54,7 +54,8 @@ class MaxScore:
     def __init__(self, given: Any, codes_settled: bool) -> None:
         self.observed, self.codes_settled = isinstance(given, str) and given == "observed", codes_settled
         self.by_item = pd.Series(dict(given), dtype=object) if isinstance(given, Mapping | pd.Series) else None
-        numbers = [HIGHEST] if self.observed else [given] if self.by_item is None else list(self.by_item)
+        for_all = HIGHEST if self.observed else given
+        numbers = [for_all] if self.by_item is None else list(self.by_item)
         if not all(isinstance(x, int | float | np.number) and 0 < x < np.inf for x in numbers):
             raise DataError(
                 f"max_score must be 'observed', a number above 0, or a mapping to such numbers, not {given!r}."
@@ -64,9 +65,9 @@ class MaxScore:
 
     def limits(self, items: Any) -> np.ndarray:
         """Each item's highest possible score; NaN for one that is right or wrong."""
-        return self.numbers[
-            np.zeros(len(items), int) if self.by_item is None else matches(items, as_labels(self.by_item.index))
-        ]
+        if self.by_item is None:
+            return np.full(len(items), self.numbers[0])
+        return self.numbers[matches(items, as_labels(self.by_item.index))]
 
     def of(self, items: pd.Index) -> pd.Series:
         return pd.Series([self.found.get(as_text(item), 1.0) for item in items], items, dtype=float)
@@ -74,7 +75,8 @@ class MaxScore:
     def marks(self, table: Table, column: Column, plain: np.ndarray, names: Any, items: np.ndarray) -> np.ndarray:
         """As :meth:`Scoring.coded`, given the cells as right and wrong. A row whose item is -1 is passed over."""
         score, full = np.array([_fraction(str(cell)) for cell in column.values]).round(DIGITS)[column.codes].T
-        limits, limit = self.limits(names), self.limits(names)[items]
+        limits = self.limits(names)
+        limit = limits[items]
         given = (plain != BLANK) & ~column.empty & (items >= 0) & ~np.isnan(limit)
         require_one_scale(table, column, np.where(given, full, np.nan), items, None if self.observed else limit)
         valid = given & (score >= 0) & (score <= np.fmin(limit, full))

@@ -133,10 +133,12 @@ def _dated(table: Table, column: Column) -> tuple[str, np.ndarray] | None:
 def read_occasions(table: Table, column: Column) -> tuple[np.ndarray, pd.Index, tuple[str, ...]]:
     """Each row's occasion; their labels, earliest first; and a note if that order is a guess, or is contradicted."""
     table.require_filled(column, "occasion")
-    (keys, sure), labels = _keys(table, column), column.values
+    keys, sure = _keys(table, column)
+    labels = column.values
     order = np.arange(len(labels)) if keys is None else _sorting(keys)
-    rows = "the rows run", order if sure is not False else np.arange(len(labels))
-    source, other = (sure is not None and _dated(table, column)) or rows
+    by_rows = np.arange(len(labels)) if sure is False else order
+    dated = None if sure is None else _dated(table, column)
+    source, other = dated or ("the rows run", by_rows)
     took, notes = f"{table.source}: took the occasions in the order {listed(labels[order], 8)}", []
     if not np.array_equal(order, other):
         notes = [f"{took}, but {source} {listed(labels[other], 8)}. Number them 1, 2 and so on. {ONLY_CHANGE}"]

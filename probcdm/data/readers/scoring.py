@@ -92,9 +92,8 @@ class Scoring:
             for cell in map(str, column.values[np.unique(column.codes[wrong])]):
                 self.choices.setdefault(value(cell), cell)
             places = {choice: n for n, choice in enumerate(self.choices)}
-            found[wrong] = np.array([-2 - places.get(value(str(cell)), 0) for cell in column.values])[
-                column.codes[wrong]
-            ]
+            as_option = np.array([-2 - places.get(value(str(cell)), 0) for cell in column.values])
+            found[wrong] = as_option[column.codes[wrong]]
         if keyed.all():
             return found
         marks = self.marks(column)

@@ -130,7 +130,8 @@ class Table:
         return len(self.row_numbers)
 
     def take(self, rows: np.ndarray) -> Table:
-        columns, places = [c.take(rows) for c in self.columns], None if self.index is None else self.origin()[1][rows]
+        columns = [column.take(rows) for column in self.columns]
+        places = None if self.index is None else self.origin()[1][rows]
         return replace(self, columns=columns, row_numbers=self.row_numbers[rows], places=places)
 
     def origin(self) -> tuple[pd.Index, np.ndarray]:

@@ -148,7 +148,12 @@ def from_wide(
         table.require_filled(labels, "student")
     index, places = table.origin()
     numbered = labels is None and (table.from_file or not index.is_unique)
-    students = pd.RangeIndex(1, len(table) + 1) if numbered else index[places] if labels is None else labels.cells()
+    if numbered:
+        students = pd.RangeIndex(1, len(table) + 1)
+    elif labels is None:
+        students = index[places]
+    else:
+        students = labels.cells()
     free = [column for column in table.columns if column is not labels and str(column.name) not in extra]
     free = [column for column in free if column.name != "" or not column.empty.all()]
     if occasion is not None and table.labelled and table.columns[0].name == "":
