@@ -284,7 +284,8 @@ def _read(
             q_parts.require_no_levels(table, level)
             level = None
         q = QMatrix(*long_q.read(table, labels, attributes, [c for c in others if c is not level], separator))
-        return q, rows, q_parts.long_levels(table, labels, attributes, level, q.attributes) if level else 1 * q.matrix
+        needs = q_parts.long_levels(table, labels, attributes, level, q.attributes) if level else 1
+        return q, rows, needs * q.matrix  # a row may say that its attribute is not needed
     if attributes:
         raise DataError(f"{table.source} does not name its items. Add a first column of item names.")
     rows = rows or _rows(table, labels, others, responses)

@@ -113,3 +113,11 @@ def test_steps_that_are_counted_and_stop_short_of_full_marks_ask():
 def test_a_row_of_totals_is_not_taken_for_levels(saved):
     with pytest.raises(pc.DataError, match="'Total' is a summary"):
         pc.read_qmatrix(saved("item,a,b\nQ1,2,0\nQ2,1,1\nTotal,3,1\n"), levels="observed")
+
+
+@pytest.mark.parametrize("level", ["", "3"])
+def test_a_row_that_is_not_needed_gives_no_level(saved, level):
+    path = saved(f"item,skill,needed,level\nQ1,a,1,2\nQ1,b,0,{level}\nQ2,a,0,{level}\nQ2,b,1,1\n")
+    q = pc.read_qmatrix(path, levels="observed")
+    assert q.to_frame().to_numpy().tolist() == [[2, 0], [0, 1]]
+    assert list(q.attributes) == ["a level 1", "a level 2", "b"]
