@@ -12,10 +12,10 @@ from scipy import sparse
 
 from probcdm.data.advice import option
 from probcdm.data.attempts import Attempts, Timing
-from probcdm.data.by_student import VARIED
 from probcdm.data.coding import marks_of
 from probcdm.data.labels import listed
 from probcdm.data.readers.attempts import Ordering
+from probcdm.data.readers.carried import described, one_each
 from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
 from probcdm.data.readers.clocks import time_columns
 from probcdm.data.readers.copies import copies
@@ -80,10 +80,10 @@ def require_one_numbering(table: Table, students: Column, items: Column, extra: 
     ``settled`` says that the user has named the occasions, or the attempt that counts.
     """
     for column in table.headed_by(SCOPE_HEADERS if settled else SCOPE_HEADERS + OCCASION_HEADERS):
-        if str(column.name) in extra or any(_one_each(own.codes, column) is not None for own in (students, items)):
+        if str(column.name) in extra or any(one_each(own.codes, column) is not None for own in (students, items)):
             continue
         cells = students.codes.astype(np.int64) * len(items.values) + items.codes
-        if _one_each(pd.factorize(cells)[0], column) is None:
+        if one_each(pd.factorize(cells)[0], column) is None:
             name = str(column.name)
             apart = " If those are different students or items, give each an id of its own."
             raise DataError(
@@ -118,7 +118,7 @@ def _score(table: Table, scores: list[Column], others: list[Column], student: Co
                     f"not scores. {KEY_ADVICE} Otherwise name the column of scores with score= (--score)."
                 )
         flags = [c for c in others if c not in rivals and set(c.take(slice(1000)).marks()) - {BLANK} == {RIGHT, WRONG}]
-        rivals += [column for column in flags if _one_each(student.codes, column) is None]
+        rivals += [column for column in flags if one_each(student.codes, column) is None]
     if any(not np.array_equal(scoring.marks(rivals[0]), scoring.marks(other)) for other in rivals[1:]):
         raise table.question("score", rivals)
     return rivals[0]
@@ -254,33 +254,3 @@ def _one_answer_each(
     kind = np.int32 if len(kept) < 2**31 else np.int64
     starts = np.searchsorted(kept, np.arange(shape[0] + 1) * shape[1]).astype(kind)
     return sparse.csr_array((marks_of(right), (kept % shape[1]).astype(kind), starts), shape), note
-
-
-def _last_each(students: np.ndarray, column: Column) -> np.ndarray:
-    own = np.zeros(int(students.max()) + 1, dtype=column.codes.dtype)
-    own[students] = column.codes
-    return own
-
-
-def _one_each(students: np.ndarray, column: Column) -> np.ndarray | None:
-    """Each student's code in the column, if none of them has two."""
-    own = _last_each(students, column)
-    return own if (own[students] == column.codes).all() else None
-
-
-def described(students: Column, columns: list[Column]) -> pd.DataFrame:
-    """The columns of a log that have one value for each student. Most that do not show it in their first rows."""
-    carried, varied = {}, {}
-    for column in columns:
-        for codes, cells in ((students.codes[:50_000], column.take(slice(50_000))), (students.codes, column)):
-            own = _last_each(codes, cells)
-            if (differ := own[codes] != cells.codes).any():
-                row = differ.argmax()
-                values = cells.values[[cells.codes[row], own[codes[row]]]]
-                varied[str(column.name)] = students.text(row), *sorted(map(str, values))
-                break
-        else:
-            carried[str(column.name)] = column.values[own]
-    frame = pd.DataFrame(carried, index=students.values) if carried else pd.DataFrame()
-    frame.attrs[VARIED] = varied
-    return frame

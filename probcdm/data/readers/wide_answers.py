@@ -15,9 +15,9 @@ import pandas as pd
 from probcdm.data.advice import option
 from probcdm.data.attempts import Attempts, Order, Timing
 from probcdm.data.labels import as_labels, listed, matches, stem
+from probcdm.data.readers.carried import described
 from probcdm.data.readers.cells import BLANK, DATE, OTHER, RIGHT, WRONG, value
 from probcdm.data.readers.headers import COUNT_HEADERS, FORM_HEADERS, STUDENT_HEADERS, bare
-from probcdm.data.readers.logs import described
 from probcdm.data.readers.marks import MARKS_ADVICE, stated
 from probcdm.data.readers.occasions import occasion_advice, read_occasions
 from probcdm.data.readers.other_rows import key_label, students_only
