@@ -193,3 +193,24 @@ def test_a_guessed_order_of_occasions_must_agree_with_the_rest():
         with pytest.raises(pc.DataError, match="Number them"):
             pc.fit(pc.Transition(Q), data)
         assert pc.read_responses(data, repeats="last").at_one_time().n_answers == 1
+
+
+@pytest.mark.parametrize("stray", ["7b", ""])
+def test_a_column_that_one_cell_keeps_from_being_carried_is_noted(stray):
+    frame = LOG.assign(name="Pupil " + LOG["student"].astype(str), room=np.where(LOG.index == 100, stray, "7a"))
+    with pytest.warns(pc.DataWarning, match="'room' is not carried"):
+        data = pc.read_responses(frame)
+    (note,) = data.notes
+    assert list(data.carried) == ["name"]
+    assert "for 1 student." in note and "3" not in note and "7" not in note
+
+
+def test_columns_about_the_answers_are_left_out_without_a_note():
+    once = LOG.index == 100
+    about_answers = {"topic": "t" + LOG["item"].astype(str), "hints": 2 * once, "remark": np.where(once, "late", "")}
+    frame = LOG.assign(**about_answers, date=np.where(LOG.index > 890, "2024-01-16", "2024-01-15"))
+    assert pc.read_responses(frame).notes == ()
+    nearly_all_once = LOG.groupby("student").head(1).assign(item=0)
+    assert (
+        pc.read_responses(pd.concat([nearly_all_once, LOG[:1].assign(item=1)]).assign(ms=range(500, 531))).notes == ()
+    )

@@ -15,7 +15,7 @@ from probcdm.data.attempts import Attempts, Timing
 from probcdm.data.coding import marks_of
 from probcdm.data.labels import listed
 from probcdm.data.readers.attempts import Ordering
-from probcdm.data.readers.carried import described, one_each
+from probcdm.data.readers.carried import described, one_each, slip_notes
 from probcdm.data.readers.cells import BLANK, OTHER, RIGHT, WRONG
 from probcdm.data.readers.clocks import time_columns
 from probcdm.data.readers.copies import copies
@@ -160,6 +160,7 @@ def from_log(
     carried, timed = described(students, others), time_columns(table, others, order)
     varied = [column for column in others if str(column.name) not in carried]
     hints = [] if order == "rows" else hint_columns(varied, timed, order is not None, items)
+    notes += slip_notes(table.source, students, [column for column in varied if column not in timed + hints])
     rows, student, item, cells, ranked = _answered(students, items, marks)
     if repeats != "error" and (ranked[1:] == ranked[:-1]).any():
         stamps = sitting + timed + time_columns(table, varied, None) + hint_columns(varied, [], False, items)
