@@ -1,6 +1,7 @@
 """Responses as people save them: the same result as the clean file, or a message that names the cause."""
 
 import io
+import sys
 import unicodedata
 
 import numpy as np
@@ -254,3 +255,13 @@ def test_one_accented_name_in_a_class_is_kept(tmp_path, name, encoding):
     rows = [f"{who},{n % 2},1" for n, who in enumerate([*(f"Pupil {n}" for n in range(24)), name])]
     (tmp_path / "class.csv").write_bytes("\r\n".join(["name,Q1,Q2", *rows]).encode(encoding))
     assert pc.read_responses(tmp_path / "class.csv").students[-1] == name
+
+
+@pytest.mark.parametrize("text", [WIDE, LOG], ids=["wide", "log"])
+def test_a_long_read_shows_a_bar_only_where_someone_watches(read, text, capsys, monkeypatch):
+    monkeypatch.setattr("probcdm.progress.DELAY", 0)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    for terminal in (True, False):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
+        read(text)
+        assert ("Reading" in capsys.readouterr().err) == terminal

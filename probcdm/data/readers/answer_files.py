@@ -20,6 +20,7 @@ from probcdm.data.readers.wide_answers import from_wide, returning_students, stu
 from probcdm.data.responses import REPEATS, Responses
 from probcdm.data.survey import column_names
 from probcdm.errors import DataError, DataWarning
+from probcdm.progress import progress_bar
 
 
 def read_responses(
@@ -127,24 +128,31 @@ def read_responses(
         source = source.rename_axis("")  # the first column has another role, so the index holds the ids
     if isinstance(source, pd.DataFrame):
         require_same_order(source.index, design)
-    table = open_table(source, "responses", sheet, header, encoding)
-    extra = [as_text(table.column(name).name) for name in extra]
-    summary_rows = None if summary_rows is None else _several(summary_rows)
-    scoring = Scoring(_several(missing), blank, codes_settled=missing is not None)
-    scoring = scoring if max_score is None else replace(scoring, max_score=MaxScore(max_score, missing is not None))
-    if used := log_columns(table, {"student": student, "item": item, "score": score}, scoring, key is not None, extra):
-        require_one_numbering(table, used[0], used[1], extra, settled=bool(repeats or occasion))
-        scoring = replace(scoring, key=None if key is None else read_key(key))
-        data = from_log(table, used, scoring, repeats, order, occasion, summary_rows)
-    elif occasion is not None:
-        names = returning_students(table, extra, table.column(occasion)) if student is None else table.column(student)
-        data = from_wide(table, names, scoring, key, extra, summary_rows, occasion)
-        data = data if repeats is None else data.keeping(repeats)
-    else:
-        labels = student_column(table, extra, max_score is not None) if student is None else table.column(student)
-        data = from_wide(table, labels, scoring, key, extra, summary_rows)
-        if isinstance(source, pd.DataFrame) and len(source) == len(data) and source.index.names == [None]:
-            data = data if source.index.equals(pd.RangeIndex(len(data))) else replace(data, rows=source.index)
+    with progress_bar("Reading") as bar:
+        table = open_table(source, "responses", sheet, header, encoding)
+        bar.reach(0.4)
+        extra = [as_text(table.column(name).name) for name in extra]
+        summary_rows = None if summary_rows is None else _several(summary_rows)
+        scoring = Scoring(_several(missing), blank, codes_settled=missing is not None)
+        if max_score is not None:
+            scoring = replace(scoring, max_score=MaxScore(max_score, missing is not None))
+        named = {"student": student, "item": item, "score": score}
+        used = log_columns(table, named, scoring, key is not None, extra)
+        bar.reach(0.6)
+        if used:
+            require_one_numbering(table, used[0], used[1], extra, settled=bool(repeats or occasion))
+            scoring = replace(scoring, key=None if key is None else read_key(key))
+            data = from_log(table, used, scoring, repeats, order, occasion, summary_rows)
+        elif occasion is not None:
+            sitting = table.column(occasion)
+            names = returning_students(table, extra, sitting) if student is None else table.column(student)
+            data = from_wide(table, names, scoring, key, extra, summary_rows, occasion)
+            data = data if repeats is None else data.keeping(repeats)
+        else:
+            labels = student_column(table, extra, max_score is not None) if student is None else table.column(student)
+            data = from_wide(table, labels, scoring, key, extra, summary_rows)
+            if isinstance(source, pd.DataFrame) and len(source) == len(data) and source.index.names == [None]:
+                data = data if source.index.equals(pd.RangeIndex(len(data))) else replace(data, rows=source.index)
     for note in data.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     data = _with_categories(data, source) if isinstance(source, pd.DataFrame) else data
