@@ -138,19 +138,19 @@ def read_responses(
             scoring = replace(scoring, max_score=MaxScore(max_score, missing is not None))
         named = {"student": student, "item": item, "score": score}
         used = log_columns(table, named, scoring, key is not None, extra)
-        bar.reach(0.6)
+        bar.reach(0.5)
         if used:
             require_one_numbering(table, used[0], used[1], extra, settled=bool(repeats or occasion))
             scoring = replace(scoring, key=None if key is None else read_key(key))
-            data = from_log(table, used, scoring, repeats, order, occasion, summary_rows)
+            data = from_log(table, used, scoring, repeats, order, occasion, summary_rows, bar)
         elif occasion is not None:
             sitting = table.column(occasion)
             names = returning_students(table, extra, sitting) if student is None else table.column(student)
-            data = from_wide(table, names, scoring, key, extra, summary_rows, occasion)
+            data = from_wide(table, names, scoring, key, extra, summary_rows, bar, occasion)
             data = data if repeats is None else data.keeping(repeats)
         else:
             labels = student_column(table, extra, max_score is not None) if student is None else table.column(student)
-            data = from_wide(table, labels, scoring, key, extra, summary_rows)
+            data = from_wide(table, labels, scoring, key, extra, summary_rows, bar)
             if isinstance(source, pd.DataFrame) and len(source) == len(data) and source.index.names == [None]:
                 data = data if source.index.equals(pd.RangeIndex(len(data))) else replace(data, rows=source.index)
     for note in data.notes:

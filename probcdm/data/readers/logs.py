@@ -36,6 +36,7 @@ from probcdm.data.readers.table import Column, Table
 from probcdm.data.readers.ties import hint_columns
 from probcdm.data.responses import LOG, REPEATS, WHICH, Responses
 from probcdm.errors import DataError
+from probcdm.progress import Bar
 
 EXTREMES = {"first": "min", "last": "max"}
 ROLES = ("student", "item", "score")
@@ -132,6 +133,7 @@ def from_log(
     order: str | None,
     occasion: str | None,
     summaries: Sequence[Any] | None,
+    bar: Bar,
 ) -> Responses:
     places = [table.columns.index(column) for column in used]
     table, _ = students_only(table, used[0], None, summaries, scoring)
@@ -154,6 +156,7 @@ def from_log(
     scoring.require_blanks_settled(table, [scores], marks)
     for column in table.headed_by(OUT_OF_HEADERS) if scoring.max_score else ():
         require_one_scale(table, column, column.numbers(), items.codes)
+    bar.reach(0.65)
     sitting = table.named(occasion)
     when, occasions, notes = read_occasions(table, sitting[0]) if sitting else (None, None, ())
     others = [column for column in table.columns if column.name != "" and column not in used + sitting]
@@ -162,6 +165,7 @@ def from_log(
     hints = [] if order == "rows" else hint_columns(varied, timed, order is not None, items)
     notes += slip_notes(table.source, students, [column for column in varied if column not in timed + hints])
     rows, student, item, cells, ranked = _answered(students, items, marks)
+    bar.reach(0.8)
     if repeats != "error" and (ranked[1:] == ranked[:-1]).any():
         stamps = sitting + timed + time_columns(table, varied, None) + hint_columns(varied, [], False, items)
         given = marks[marks != BLANK] if coded is None else pd.factorize(coded[rows])[0]
@@ -172,6 +176,7 @@ def from_log(
             )
             marks[rows[copied]] = BLANK
             rows, student, item, cells, ranked = _answered(students, items, marks)
+    bar.reach(0.9)
     clocks = Table(table.source, timed, table.row_numbers if timed or hints else rows[:0])
     when = None if when is None else when[rows]
     source, position = table.origin()

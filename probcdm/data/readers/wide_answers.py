@@ -26,6 +26,7 @@ from probcdm.data.readers.table import Column, Table
 from probcdm.data.responses import Responses
 from probcdm.errors import DataError
 from probcdm.files import expanded
+from probcdm.progress import Bar
 
 OLD_INDEX = ("Unnamed: 0", "index", "level_0", "X", "...1")  # what pandas and R call row numbers that were saved
 DISTINCT = (
@@ -130,6 +131,7 @@ def from_wide(
     key: Any,
     extra: list[str],
     summary_rows: Sequence[Any] | None,
+    bar: Bar,
     occasion: str | None = None,
 ) -> Responses:
     at = None if labels is None else table.columns.index(labels)
@@ -160,7 +162,9 @@ def from_wide(
         free = [column for column in free if column is not table.columns[0]]  # a DataFrame's row numbers
     if scoring.key is not None:
         _require_one_version(table, free, extra)
+    bar.reach(0.7)
     marks, faults = _scored(table, free, scoring)
+    bar.reach(0.85)
     if not marks:
         hint = "" if len(table.columns) > 1 else " It has one column: divide the cells with commas, semicolons or tabs."
         raise DataError(f"{table.source} has no column of 0/1 scores.{hint} {next(iter(faults.values()), '')}".strip())
