@@ -20,6 +20,7 @@ from probcdm.inference import ENGINES, Engine, Estimate, Unsuited
 from probcdm.inference.default import Default, with_spreads
 from probcdm.inference.protocols import suits
 from probcdm.models import LCDM, HierCDF, Model, Tracing, Transition
+from probcdm.progress import shown
 from probcdm.result import warm
 from probcdm.result.base import Fit
 from probcdm.result.io import storage
@@ -136,7 +137,8 @@ def fit(
     data = _nobody(model) if data is None else data
     design = {"weights": weights, "groups": groups, "counts": counts}
     survey = {"covariates": covariates, "clusters": clusters, "replicates": replicates}
-    answers = model.qmatrix.read(data, extra=extra, **design, **survey)
+    with shown(progress):
+        answers = model.qmatrix.read(data, extra=extra, **design, **survey)
     _require_use(model, answers)
     model = model.suited(answers)
     answers = model.admit(answers)
