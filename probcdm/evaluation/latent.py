@@ -66,6 +66,11 @@ def first_rows(fit: LCDMFit) -> np.ndarray:
     return np.flatnonzero(np.diff(fit.model.qmatrix.owner, prepend=-1))
 
 
+def item_rows(fit: LCDMFit) -> list[np.ndarray]:
+    """The rows of each of the user's items."""
+    return np.split(np.arange(len(fit.model.qmatrix.owner)), first_rows(fit)[1:])
+
+
 def row_credit(fit: LCDMFit) -> Tensor:
     """(rows,) the share of its item's full marks that a right answer to each adds."""
     q = fit.model.qmatrix
@@ -92,9 +97,20 @@ def class_shares(fit: LCDMFit) -> Tensor:
     return _enumeration(fit).merged(fit.mean_tables).population[0].exp()
 
 
+def overall_shares(fit: LCDMFit) -> Tensor:
+    """(classes,) over all cohorts."""
+    return fit.problem.overall(class_shares(fit))
+
+
 def pattern_shares(fit: LCDMFit) -> Tensor:
     """(patterns,) over all cohorts."""
     return fit.problem.overall(fit.mean_tables.population[0].exp())
+
+
+def class_parts(fit: LCDMFit) -> Tensor:
+    """(patterns,) each pattern's part of its class."""
+    shares, classes = pattern_shares(fit), class_of(fit)
+    return shares / classes.bincount(shares)[classes].clamp(min=1e-300)
 
 
 def squared_weights(fit: LCDMFit) -> Tensor:

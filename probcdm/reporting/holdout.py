@@ -16,6 +16,7 @@ from probcdm import fitting
 from probcdm.data import Responses
 from probcdm.data.survey import Survey
 from probcdm.errors import DataError
+from probcdm.evaluation.scores.prediction import binned
 from probcdm.evaluation.scores.splits import answer_places
 from probcdm.models import Tracing
 from probcdm.reporting.choosing import spread_over
@@ -41,8 +42,7 @@ class Holdout:
 
     def calibration(self, bins: int = 10) -> pd.DataFrame:
         """As ``evaluation.calibration``."""
-        by_bin = self.table.groupby((self.table["model"] * bins).astype(int).clip(upper=bins - 1).rename("bin"))
-        return by_bin.agg(predicted=("model", "mean"), observed=("outcome", "mean"), count=("outcome", "size"))
+        return binned(self.table["outcome"].to_numpy(), self.table["model"].to_numpy(), bins)
 
     def miscalibration(self) -> float:
         """The root mean squared gap between predicted and observed, less twice what chance alone would give."""

@@ -101,11 +101,16 @@ class ItemReview:
     def _gaps(self) -> pd.DataFrame | None:
         return statistic("discrimination", self.fit)
 
+    @property
+    def _varied(self) -> np.ndarray:
+        """(J,) whether its answers are not all alike, and it does not look wrongly keyed."""
+        return (self.right > 0) & (self.right < self.answers) & ~self.backwards
+
     @cached_property
     def useless(self) -> np.ndarray:
         """(J,) whether its answers hardly go with the others, although they are many, and not all alike."""
         r, n = self._agreement
-        return (n >= ENOUGH / 2) & (r < 0.03) & (self.right > 0) & (self.right < self.answers) & ~self.backwards
+        return (n >= ENOUGH / 2) & (r < 0.03) & self._varied
 
     @property
     def _reversible(self) -> np.ndarray:
@@ -149,14 +154,13 @@ class ItemReview:
                     self.q.items == name,
                     f"Option {option} draws students who have its attributes. It may be right too.",
                 )
-        varied = (self.right > 0) & (self.right < self.answers) & ~self.backwards
         if self._gaps is None:
             add(self.useless, "It hardly tells strong students from weak ones.")
             return found
         low, high = self._gaps["none"].to_numpy(), self._gaps["all"].to_numpy()
         words = np.where(self.fit.model.qmatrix.full_marks == 1, "get it right", "of its marks are won")
         add(
-            ((high - low < WEAK) & varied) | self.useless,
+            ((high - low < WEAK) & self._varied) | self.useless,
             lambda j: f"It says little: {high[j]:.0%} {words[j]} with its attributes, {low[j]:.0%} without.",
         )
         return found

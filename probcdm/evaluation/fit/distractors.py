@@ -9,26 +9,23 @@ from scipy.special import ndtr
 
 from probcdm.data.labels import natural
 from probcdm.errors import DataError
-from probcdm.evaluation.latent import answered_rows, distinct, listed_fit, member, success_table
+from probcdm.evaluation.latent import answered_rows, distinct, first_rows, left_out, listed_fit, member
 from probcdm.evaluation.significance import check_share, holm
 from probcdm.result import Fit, LCDMFit
 
 FEWEST = 5  # students who chose a distractor, for it to be tested
 
 
-def _mastery(fit: LCDMFit, first: np.ndarray) -> np.ndarray:
+def _mastery(fit: LCDMFit) -> np.ndarray:
     """(2, students, items) the chance of holding all that an item needs: given all answers, and given the others'."""
-    q, success = fit.model.qmatrix, success_table(fit).clamp(1e-15, 1 - 1e-15)
+    owner, first = fit.model.qmatrix.owner, first_rows(fit)
     top = (member(fit) == member(fit)[fit.model.classes[-1]])[:, first].double()
-    pieces = []
-    for _, right, seen, posterior in answered_rows(fit):
-        others = torch.empty_like(posterior @ top)
-        for j, own in pd.Series(q.owner).groupby(q.owner).indices.items():
-            logs = right[:, own].double() @ success[:, own].log().T
-            logs += (seen & ~right)[:, own].double() @ (-success[:, own]).log1p().T
-            others[:, j] = (posterior.log() - logs).softmax(1) @ top[:, j]
-        pieces.append(torch.stack([posterior @ top, others]))
-    return torch.cat(pieces, 1).cpu().numpy()[:, distinct(fit).row_of]
+    given_all = torch.cat([posterior @ top for *_, posterior in answered_rows(fit)])
+    given_others = given_all.clone()  # an item that was not answered leaves nothing out
+    for answers in left_out(fit, first.tolist()):
+        item = owner[answers.row]
+        given_others[answers.students, item] = answers.posterior @ top[:, item]
+    return torch.stack([given_all, given_others]).cpu().numpy()[:, distinct(fit).row_of]
 
 
 def distractors(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
@@ -54,7 +51,7 @@ def distractors(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     if data.coding is None or data.coding.key.empty:
         raise DataError("The fit holds no chosen options. Read the students' choices with key= (--key), and fit those.")
     (student, item, _), keys = data.triples(), data.coding.keys(data.items)
-    posterior, others = _mastery(fit, np.searchsorted(fit.model.qmatrix.owner, range(len(keys))))[:, student, item]
+    posterior, others = _mastery(fit)[:, student, item]
     marks, w = data.marks.data.astype(int), weight[student]
     option = np.where(marks > 0, keys[item], np.array(["(blank)", *data.coding.options])[(-1 - marks).clip(0)])
     terms = {"students": 1, "w": w, "w2": w**2, "x": w * others, "x2": w * others**2}

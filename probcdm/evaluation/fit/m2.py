@@ -22,6 +22,7 @@ from probcdm.evaluation.latent import (
     first_rows,
     listed_fit,
     member,
+    overall_shares,
     row_credit,
     squared_weights,
     success_table,
@@ -74,7 +75,7 @@ class _Moments:
             chances, credit = category_table(fit, success)
             (self.by_row,) = torch.autograd.grad((mean := (chances * credit).sum(2)).sum(), success)
         mean, square = mean.detach(), (chances.detach() * credit**2).sum(2)
-        self.centre = fit.problem.overall(class_shares(fit)) @ mean
+        self.centre = overall_shares(fit) @ mean
         self.mean = torch.nn.functional.pad(mean - self.centre, (0, 1), value=1)  # (classes, items + 1)
         self.variance = torch.nn.functional.pad(square - mean**2, (0, 1))
         self.at_once = max(1, BLOCK // len(first))

@@ -18,6 +18,7 @@ from probcdm.evaluation.latent import (
     distinct,
     first_rows,
     listed_fit,
+    overall_shares,
     squared_weights,
     success_table,
 )
@@ -71,7 +72,7 @@ def _halved(fit: LCDMFit) -> tuple[Tensor, Tensor]:
     if not isinstance(q, Steps):
         return first, success
     beyond = success[:, torch.as_tensor(q.rows, device=fit.device)].cumprod(2)
-    gap = (torch.tensordot(fit.problem.overall(class_shares(fit)), beyond, 1) - 0.5).abs()
+    gap = (torch.tensordot(overall_shares(fit), beyond, 1) - 0.5).abs()
     usable = np.arange(gap.shape[1]) < np.where(q.onward, q.sizes, 1)[:, None]
     step = gap.where(torch.as_tensor(usable, device=fit.device), 1).argmin(1)
     return first + step, beyond.gather(2, step.expand(len(beyond), -1)[..., None])[..., 0]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probcdm.evaluation.latent import NEAR_END, class_of, distinct, left_out, squared_weights
+from probcdm.evaluation.latent import NEAR_END, class_of, class_parts, distinct, left_out, squared_weights
 from probcdm.evaluation.significance import complement, wald
 from probcdm.models.lcdm.items.linear import LINKS
 from probcdm.result import LCDMFit
@@ -68,15 +68,13 @@ class Given(NamedTuple):
 
 def given_others(fit: LCDMFit, groups: dict[int, np.ndarray]) -> Iterator[tuple[int, Given]]:
     """For some rows, each with a group for every pattern."""
-    shares, classes, rows = fit.problem.overall(fit.mean_tables.population[0].exp()), class_of(fit), distinct(fit)
-    within = shares / classes.bincount(shares)[classes].clamp(min=1e-300)
+    classes, within, rows = class_of(fit), class_parts(fit), distinct(fit)
     weight, squares = rows.weight / fit.problem.worth, squared_weights(fit) / fit.problem.worth**2
     pieces: dict[int, list[list[Tensor]]] = {}
     for answers in left_out(fit, groups):
         own, at = classes.new_tensor(groups[answers.row]), answers.students
-        inside = within.new_zeros(len(at), int(own.max()) + 1).index_add_(
-            1, own, answers.posterior[:, classes] * within
-        )
+        by_pattern = answers.posterior[:, classes] * within
+        inside = within.new_zeros(len(at), int(own.max()) + 1).index_add_(1, own, by_pattern)
         pieces.setdefault(answers.row, []).append([inside, answers.right, weight[at], squares[at]])
     for j, runs in pieces.items():
         yield j, Given(*(torch.cat(column).cpu().numpy() for column in zip(*runs, strict=True)))

@@ -17,6 +17,7 @@ from probcdm.evaluation.hypotheses.wald_tests import check_information
 from probcdm.evaluation.latent import (
     NEAR_END,
     distinct,
+    item_rows,
     left_out,
     listed_fit,
     row_credit,
@@ -100,8 +101,7 @@ def _within_one_fit(fit: LCDMFit, codes: np.ndarray, names: pd.Index) -> pd.Data
     q, sums, credit = joint.model.qmatrix, _sums(joint), row_credit(joint).cpu().numpy()
     weights = joint.problem.weights[:, None] * np.eye(len(names))[codes]
     answers = abs(joint.data.marks).T @ weights
-    steps = pd.Series(q.owner).groupby(q.owner).indices.values()
-    rows = [_item_test(sums[own[credit[own] > 0]], answers[own[0]], names) for own in steps]
+    rows = [_item_test(sums[own[credit[own] > 0]], answers[own[0]], names) for own in item_rows(joint)]
     table = pd.DataFrame(
         rows, q.by_item.items.rename("item"), ["statistic", "df", "p_value", "kind", "effect", "favours"]
     )

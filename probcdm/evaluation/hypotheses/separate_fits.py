@@ -7,12 +7,7 @@ import pandas as pd
 from scipy.linalg import block_diag, helmert, orth
 
 from probcdm.evaluation.hypotheses.wald_tests import TOLERANCE, check_size, uncertainty
-from probcdm.evaluation.latent import (
-    class_shares,
-    expected_credit,
-    first_rows,
-    success_table,
-)
+from probcdm.evaluation.latent import expected_credit, first_rows, item_rows, overall_shares, success_table
 from probcdm.evaluation.refits import redeclared, refit, start_from
 from probcdm.evaluation.significance import chi_square_table, wald
 from probcdm.result import LCDMFit
@@ -33,7 +28,7 @@ def wald_tests(fit: LCDMFit, codes: np.ndarray, names: pd.Index) -> pd.DataFrame
     problem = fits[0].problem
     moves = Tangents(problem, start_from(fit, problem)).jacobian(problem.success).cpu().numpy()
     tests = []
-    for rows in np.split(np.arange(len(model.rules)), first_rows(fit)[1:]):  # an item's steps are tested together
+    for rows in item_rows(fit):  # an item's steps are tested together
         pieces = []
         for j in rows.tolist():
             own, (which,) = fit.model.groups_of(j), answered[:, j].nonzero()
@@ -44,7 +39,7 @@ def wald_tests(fit: LCDMFit, codes: np.ndarray, names: pd.Index) -> pd.DataFrame
                 pieces.append([contrasts @ success[which, own].ravel(), *(contrasts @ each[kept] for each in spreads)])
         tests.append(wald(*map(np.concatenate, zip(*pieces, strict=True))) if pieces else (np.nan, 0))
     table, answered = chi_square_table(tests, model.qmatrix.by_item.items.rename("item")), answered[:, first_rows(fit)]
-    shares, tested = fit.problem.overall(class_shares(fit)).cpu().numpy(), table["df"] > 0
+    shares, tested = overall_shares(fit).cpu().numpy(), table["df"] > 0
     rates = np.stack([expected_credit(own, success_table(own)).cpu().numpy() for own in fits])
     highest, lowest = (np.where(answered[:, None], rates, absent) for absent in (0, 1))
     gaps = rates[1] - rates[0] if len(names) == 2 else highest.max(axis=0) - lowest.min(axis=0)

@@ -8,12 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probcdm.errors import DataError
-from probcdm.evaluation.latent import (
-    class_shares,
-    expected_credit,
-    listed_fit,
-    success_table,
-)
+from probcdm.evaluation.latent import expected_credit, listed_fit, overall_shares, success_table
 from probcdm.evaluation.printing import Printed
 from probcdm.result import Fit
 
@@ -106,7 +101,7 @@ def discrimination(fit: Fit) -> pd.DataFrame:
     """
     fit = listed_fit(fit, "discrimination")
     success = expected_credit(fit, success_table(fit)).cpu().numpy()
-    shares = fit.problem.overall(class_shares(fit)).cpu().numpy()
+    shares = overall_shares(fit).cpu().numpy()
     low, high = success[fit.model.classes[[0, -1]]]
     table = np.stack([high - low, shares @ (success - shares @ success) ** 2, low, high], axis=1)
     return pd.DataFrame(table, fit.model.qmatrix.by_item.items.rename("item"), ["discrimination", "gdi", "none", "all"])

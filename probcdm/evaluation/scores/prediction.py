@@ -60,7 +60,11 @@ def log_loss(outcomes: ArrayLike, probabilities: ArrayLike) -> float:
 
 def calibration(outcomes: ArrayLike, probabilities: ArrayLike, bins: int = 10) -> pd.DataFrame:
     """For each occupied bin of equal width: the mean predicted, the share observed, and the count."""
-    y, p = _paired(outcomes, probabilities)
+    return binned(*_paired(outcomes, probabilities), bins)
+
+
+def binned(y: np.ndarray, p: np.ndarray, bins: int) -> pd.DataFrame:
+    """As :func:`calibration`, for outcomes that may be shares of full marks."""
     place = np.minimum((p * bins).astype(int), bins - 1)
     count = np.bincount(place)
     used = np.flatnonzero(count)

@@ -18,9 +18,9 @@ from probcdm.evaluation.latent import (
     answered_rows,
     class_counts,
     class_of,
+    class_parts,
     distinct,
     listed_fit,
-    pattern_shares,
     squared_weights,
 )
 from probcdm.evaluation.printing import Printed
@@ -61,12 +61,6 @@ class QValidation(Printed):
         return {title: self.changes, "Kept, but not confirmed": self.undecided.to_frame()}
 
 
-def _class_parts(fit: LCDMFit) -> Tensor:
-    """(patterns,) each pattern's part of its class."""
-    shares = pattern_shares(fit)
-    return shares / class_of(fit).bincount(shares)[class_of(fit)].clamp(min=1e-300)
-
-
 def _pvaf(counts: Tensor, codes: Tensor, n_attributes: int) -> np.ndarray:
     """(items, 2^K), from right answers and answers (2, items, patterns). Sets of attributes are binary numbers."""
     pieces = []
@@ -93,7 +87,7 @@ class _Stepwise:
     def __init__(self, fit: LCDMFit, counts: Tensor, codes: Tensor, alpha: float) -> None:
         self.rows, self.class_of = distinct(fit), class_of(fit)
         self.posterior = torch.cat([own for *_, own in answered_rows(fit)])
-        self.marks, self.parts, self.squares = self.rows.marks.tocsc(), _class_parts(fit), squared_weights(fit)
+        self.marks, self.parts, self.squares = self.rows.marks.tocsc(), class_parts(fit), squared_weights(fit)
         self.counts, self.codes, self.alpha = counts, codes, alpha
         self.bits = [1 << k for k in range(fit.model.qmatrix.shape[1])]
 
@@ -107,10 +101,9 @@ class _Stepwise:
         p = (right / seen)[held].clamp(NEAR_END, 1 - NEAR_END)
         rows, marks = (torch.as_tensor(x[own], device=p.device) for x in (self.marks.indices, self.marks.data))
         scores = (self.posterior @ inside[:, held])[rows] * torch.where(marks[:, None] > 0, 1 / p, 1 / (p - 1))
-        information = (scores.T * self.rows.weight[rows]) @ scores + 1e-6 * torch.ones_like(p).diag()
-        eigenvalues, axes = torch.linalg.eigh(
-            (scores.T * self.squares[rows]) @ scores + 1e-6 * torch.ones_like(p).diag()
-        )
+        ridge = 1e-6 * torch.ones_like(p).diag()
+        information = (scores.T * self.rows.weight[rows]) @ scores + ridge
+        eigenvalues, axes = torch.linalg.eigh((scores.T * self.squares[rows]) @ scores + ridge)
         root = torch.linalg.solve(information, axes * eigenvalues.clamp(min=0).sqrt())
         return names[held].cpu().numpy(), p.cpu().numpy(), root.cpu().numpy()
 
@@ -180,7 +173,7 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
     best, digits = fit.maximum if direct else sparest(fit).fit, 1 << np.arange(q.shape[1])[::-1]
     rows, declared = np.arange(2 ** q.shape[1])[:, None] & digits > 0, q.matrix @ digits
     codes = torch.as_tensor(best.model.patterns @ digits, device=best.device)
-    counts = torch.stack(class_counts(best)).mT[..., class_of(best)] * _class_parts(best)
+    counts = torch.stack(class_counts(best)).mT[..., class_of(best)] * class_parts(best)
     pvaf, chosen = _pvaf(counts, codes, q.shape[1]), declared.copy()
     stepwise = _Stepwise(best, counts, codes, alpha) if method == "wald" and direct else None
     sizes, doubted = rows.sum(axis=1), np.zeros_like(declared)

@@ -57,6 +57,10 @@ def _json(content: Any) -> str:
     return json.dumps(content, default=lambda value: value.tolist())
 
 
+def _json_bytes(content: Any) -> np.ndarray:
+    return np.frombuffer(_json(content).encode(), dtype=np.uint8)
+
+
 def _coding(coding: Coding, items: pd.Index) -> list[Any]:
     return [None if coding.most.empty else coding.full_marks(items), coding.keys(items), coding.options]
 
@@ -85,14 +89,14 @@ def _answers(data: Responses) -> dict[str, np.ndarray]:
         "coding": data.coding and _coding(data.coding, data.items),
     }
     arrays = {"marks": data.marks.data, "items": data.marks.indices, "starts": data.marks.indptr}
-    arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
+    arrays["labels"] = _json_bytes(labels)
     weights = {"weights": data.weights, "replicates": data.survey.replicates}
     return arrays | {name: own for name, own in weights.items() if own is not None}
 
 
 def _origin(origin: Origin) -> dict[str, np.ndarray]:
     labels = {name: own for name, own in vars(origin).items() if name != "together"}
-    return {"together": origin.together, "labels": np.frombuffer(_json(labels).encode(), dtype=np.uint8)}
+    return {"together": origin.together, "labels": _json_bytes(labels)}
 
 
 def _read_origin(arrays: dict[str, np.ndarray]) -> Origin:
@@ -111,7 +115,7 @@ def _attempts(log: Attempts) -> dict[str, np.ndarray]:
     }
     whole = {name: getattr(log, name) for name in ("student", "item", "right", "position", "rank", "occasion")}
     arrays = {k: v.astype(np.min_scalar_type(int(v.max(initial=0)))) for k, v in whole.items() if v is not None}
-    arrays["labels"] = np.frombuffer(_json(labels).encode(), dtype=np.uint8)
+    arrays["labels"] = _json_bytes(labels)
     return arrays | {name: own for name, own in (("seconds", log.seconds), ("mark", log.mark)) if own is not None}
 
 
