@@ -155,10 +155,8 @@ class AdaptiveTest:
             content = pd.Series(content)
             if not content.map(np.isscalar).all():
                 raise DataError("content gives each item one area, such as {'Q1': 'algebra'}.")
-            (codes, known), members = (
-                pd.factorize(as_labels(content)),
-                np.zeros((content.nunique(dropna=False), q.shape[0]), bool),
-            )
+            codes, known = pd.factorize(as_labels(content))
+            members = np.zeros((content.nunique(dropna=False), q.shape[0]), bool)
             members[codes, self.scorer._among(content.index, q.items, "item")] = True
         areas = members[self.scorer._among(names, known, "area") if limits else []]
         pairs = [(low or 0, self.length if high is None else high) for low, high in limits.values()]
@@ -262,10 +260,8 @@ def _sample(
     data = fit.responses(students)
     if truth is None:
         truth = fit.mastery(data)
-    rows, columns = (
-        positions(data.students, as_labels(truth.index)),
-        positions(fit.model.qmatrix.attributes, truth.columns),
-    )
+    rows = positions(data.students, as_labels(truth.index))
+    columns = positions(fit.model.qmatrix.attributes, truth.columns)
     if rows.min() < 0 or columns.min() < 0:
         raise DataError("truth needs a row for each student, indexed by their ids, and a column for each attribute.")
     each = (

@@ -96,9 +96,8 @@ def plan(
         scenario.truth(model)
     cells = list(product(models, dict.fromkeys(sizes), np.random.SeedSequence(seed).generate_state(runs).tolist()))
     found = each(partial(_run, scenario), [(models[n], *rest) for n, *rest in cells], jobs, "Planning")
-    grouped = pd.DataFrame(found, pd.MultiIndex.from_tuples(cells, names=["items", "students", None])).groupby(
-        level=[0, 1]
-    )
+    index = pd.MultiIndex.from_tuples(cells, names=["items", "students", None])
+    grouped = pd.DataFrame(found, index).groupby(level=[0, 1])
     table = grouped.mean()
     table.insert(1, "se", grouped["accuracy"].sem())
     return table.assign(prevalence_error=np.sqrt(table["prevalence_error"]))

@@ -57,7 +57,8 @@ def _blank(model: Model, source: Fit | None, students: int | Responses | None, o
             raise DataError("Responses lend their own occasions. Leave out occasions=.")
         data = model.qmatrix.read(students)
         return model.counted(data) if model.temporal else data
-    n = (2000 if source is None else len(source.data) or 2000) if students is None else students
+    fitted = 0 if source is None else len(source.data)
+    n = (fitted or 2000) if students is None else students
     if not isinstance(n, int | np.integer) or n < 1:
         raise DataError(f"students must be a positive whole number or Responses, not {students!r}.")
     labels = None
@@ -166,17 +167,11 @@ def simulate(
     if states is not None and states.ndim == 3:
         sittings = pd.MultiIndex.from_product([responses.occasions, index], names=["occasion", "student"])
         history, states = pd.DataFrame(np.concatenate(states.swapaxes(0, 1)), sittings, columns), states[:, -1]
+    data = model.qmatrix.encoded(responses, model.temporal)
     return Simulation(
         responses,
         None if states is None else pd.DataFrame(states, index, columns),
         {name: value[0].cpu().numpy().copy() for name, value in values.items()},
-        result(
-            model,
-            model.qmatrix.encoded(responses, model.temporal),
-            Estimate(values, method="true values"),
-            True,
-            seed,
-            where,
-        ),
+        result(model, data, Estimate(values, method="true values"), True, seed, where),
         history,
     )

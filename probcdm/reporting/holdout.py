@@ -57,9 +57,8 @@ def holdout(fit: Any, new: Responses | None = None) -> Holdout | None:
     wanted = max(ANSWERS, FOR_EACH_ITEM * len(data.items))
     data = data.take(spread_over(len(data), max(20, wanted * len(data) // max(fit.model.n_answers(data), 1))))
     data, log = replace(data, survey=Survey()), data.attempts
-    later = isinstance(fit.model, Tracing) or (
-        not fit.model.temporal and log is not None and log.explicit and not log.doubt
-    )
+    ordered = log is not None and log.explicit and not log.doubt
+    later = isinstance(fit.model, Tracing) or (ordered and not fit.model.temporal)
     refits = new is None and bool(fit.estimate.draws)
     quick = fit.classifies and not fit.model.temporal and fit.model.plan is None and len(fit.model.patterns) <= 256
     folds = FOLDS if fit.model.n_answers(data) < FEW and not later and (quick or not refits) else 1

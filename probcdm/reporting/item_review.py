@@ -168,19 +168,17 @@ class ItemReview:
     def doubting(self, backwards: np.ndarray) -> ItemReview:
         """With further items (J,) that look wrongly keyed for some students."""
         found, more = copy.copy(self), np.flatnonzero(backwards & ~self.backwards).tolist()
-        vars(found)["faults"] = {j: [BACKWARDS] for j in more} | {
-            j: own for j, own in self.faults.items() if j not in more
-        }
+        others = {j: own for j, own in self.faults.items() if j not in more}
+        vars(found)["faults"] = {j: [BACKWARDS] for j in more} | others
         return found
 
     def items(self, data: Responses | None = None) -> list[dict[str, Any]]:
         """Those to review for some students, by default the fitted ones, with their own counts and reasons."""
-        everyone, data = data is None or data is self.data, (self.data if data is None else data).as_declared()
+        everyone = data is None or data is self.data
+        data = (self.data if data is None else data).as_declared()
         n, right = (own.sum(axis=0, dtype=np.int64) for own in self.fit.model.tallies(data))
-        reasons, marked = (
-            {j: list(own) for j, own in self.faults.items() if n[j]},
-            self.fit.model.qmatrix.full_marks != 1,
-        )
+        reasons = {j: list(own) for j, own in self.faults.items() if n[j]}
+        marked = self.fit.model.qmatrix.full_marks != 1
         for flags, reason in (
             ((n >= FEWEST) & (right == 0) & ~marked, "Nobody got it right. Check its answer key and its wording."),
             ((n >= FEWEST) & (right == 0) & marked, "Nobody got full marks. Check its marking and its wording."),

@@ -72,7 +72,11 @@ def pack(d: Diagnosis, people: People, students: np.ndarray, changed: np.ndarray
     alike = {"mastery": d.percent[rows]} | {f"earlier{t}": own[rows] for t, own in enumerate(d.earlier.values())}
     if d.sd is not None:
         alike["sd"] = np.rint(d.sd[rows] * (100 / SD_STEP)).astype(np.uint8)
-    levels = d.q.levels
+    tables = {name: _packed(own) for name, own in plain.items()}
+    tables |= {name: _packed(own, differences=True) for name, own in alike.items()}
+    levels, marks = d.q.levels, None
+    if d.marks is not None:
+        marks = [f"{won:g} of {most:g}" for won, most in zip(*(own[rows] for own in d.marks), strict=True)]
     return choices | {
         "students": [str(student) for student in d.data.students[rows]],
         "attributes": [str(name) for name in d.q.attributes],
@@ -81,12 +85,10 @@ def pack(d: Diagnosis, people: People, students: np.ndarray, changed: np.ndarray
             _column(name, d.data.carried[name].iloc[rows]) | {"isName": name in people.names} for name in people.shown
         ],
         "classes": None if people.classes is None else _column("Class", people.classes[rows]),
-        "marks": d.marks
-        and [f"{won:g} of {most:g}" for won, most in zip(*(own[rows] for own in d.marks), strict=True)],
+        "marks": marks,
         "levels": None if levels is None else [[str(name), int(top)] for name, top in levels.items()],
         "earlier": list(d.earlier),
-        "tables": {name: _packed(own) for name, own in plain.items()}
-        | {k: _packed(own, True) for k, own in alike.items()},
+        "tables": tables,
         "high": d.high,
         "low": d.low,
         "sdStep": SD_STEP,

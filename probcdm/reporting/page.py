@@ -98,10 +98,8 @@ class Report:
     def _layers(self) -> list[list[int]]:
         """The graph's attributes, column by column."""
         places = layered(attribute_graph(self.d.fit.model)) if len(self.d.edges) else {}
-        order = pd.DataFrame([places[name] for name in self.d.q.attributes if places], columns=["x", "y"]).sort_values(
-            "y"
-        )
-        return [own.index.tolist() for _, own in order.groupby("x")]
+        table = pd.DataFrame([places[name] for name in self.d.q.attributes if places], columns=["x", "y"])
+        return [own.index.tolist() for _, own in table.sort_values("y").groupby("x")]
 
     def _parts(self, view: View) -> dict[str, Any]:
         """What choosing a class replaces."""

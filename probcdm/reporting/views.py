@@ -77,9 +77,8 @@ class View:
             own = self._fitted_group()
             if d.data is fit.data and (self.name is None or own is not None):
                 rise = rise if own is None else fit.growth(fit.occasions[0], fit.last_occasion, group=own)
-                table[["estimate", "low", "high", "note"]] = rise[["estimate", "low", "high", "note"]].set_axis(
-                    table.index
-                )
+                columns = ["estimate", "low", "high", "note"]
+                table[columns] = rise[columns].set_axis(table.index)
         return table[counts > 0]
 
     def _fitted_group(self) -> str | None:

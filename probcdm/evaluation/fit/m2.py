@@ -73,7 +73,8 @@ class _Moments:
         with torch.enable_grad():
             success = success_table(fit).requires_grad_()
             chances, credit = category_table(fit, success)
-            (self.by_row,) = torch.autograd.grad((mean := (chances * credit).sum(2)).sum(), success)
+            mean = (chances * credit).sum(2)
+            (self.by_row,) = torch.autograd.grad(mean.sum(), success)
         mean, square = mean.detach(), (chances.detach() * credit**2).sum(2)
         self.centre = overall_shares(fit) @ mean
         self.mean = torch.nn.functional.pad(mean - self.centre, (0, 1), value=1)  # (classes, items + 1)

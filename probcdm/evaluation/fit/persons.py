@@ -45,10 +45,8 @@ def person_fit(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     mean = (chances * logs).sum(2)
     variance, third = ((chances * (logs - mean[..., None]) ** power).sum(2).T for power in (2, 3))
     for _, right, answered, posterior in answered_rows(fit):
-        seen, found = (
-            answered[:, first_rows(fit)].double(),
-            right.double() @ p.logit().T + answered.double() @ (1 - p).log().T,
-        )
+        seen = answered[:, first_rows(fit)].double()
+        found = right.double() @ p.logit().T + answered.double() @ (1 - p).log().T
         sd = (seen @ variance).sqrt().clamp(min=1e-9)
         lz, skew = (found - seen @ mean.T) / sd, (-seen @ third / sd**3).clamp(min=1e-6)
         base = 1 - skew * lz / 2  # Wilson and Hilferty's cube root makes a gamma variable normal

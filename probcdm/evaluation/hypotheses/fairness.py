@@ -81,7 +81,8 @@ def _item_test(sums: np.ndarray, answers: np.ndarray, names: pd.Index) -> dict[s
     (among,) = answers.nonzero()
     if len(among) < 2:
         return {"df": 0, "kind": "", "favours": ""}
-    n, (scores, roots, information) = len(among), map(np.stack, zip(*(_gaps(own[among]) for own in sums), strict=True))
+    n, by_step = len(among), [_gaps(own[among]) for own in sums]
+    scores, roots, information = map(np.stack, zip(*by_step, strict=True))
     contrasts = np.kron(np.eye(2), helmert(n))
     score, root = contrasts @ scores.sum(0), contrasts @ np.hstack(list(roots))
     (level, df), (both, all_df) = wald(score[: n - 1], root[: n - 1]), wald(score, root)

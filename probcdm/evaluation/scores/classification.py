@@ -65,10 +65,8 @@ def reliability(fit: Fit, by: str = "profile") -> Reliability:
     bits = patterns.astype(float)
     placed, shares, attributes, agreement = np.zeros(len(bits)), np.zeros(len(bits)), np.zeros((2, len(bits.T))), 0.0
     for run in np.array_split(np.arange(len(data)), min(len(data), 1 + len(data) * len(bits) // BLOCK)):
-        posterior, weight = (
-            fit.pattern_probabilities(data if len(run) == len(data) else data.take(run)).to_numpy(),
-            weights[run],
-        )
+        some = data if len(run) == len(data) else data.take(run)
+        posterior, weight = fit.pattern_probabilities(some).to_numpy(), weights[run]
         mastery = posterior @ bits
         if by == "profile":
             chosen = posterior.argmax(axis=1)

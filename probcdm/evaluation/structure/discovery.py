@@ -25,7 +25,7 @@ from probcdm.parallel import each
 from probcdm.result import LCDMFit
 
 MAX_BROKEN = 0.3  # no edge is tried if more of the child's masters lack the parent
-TOLERANCE = 1e-2  # of the fits; their ratios are compared with thresholds ancestors 10
+TOLERANCE = 1e-2  # of the fits; their ratios are compared with thresholds above 10
 
 
 class LearnedHierarchy(Hierarchy):
@@ -54,15 +54,8 @@ class LearnedHierarchy(Hierarchy):
             directly or not; and the shares in which it was a ``direct`` edge, and ``reversed``.
         """
         check_replicates(resamples, "resamples")
-        graphs = list(
-            each(
-                partial(_resampled, self._free, self._alpha),
-                seeds(seed, resamples),
-                jobs,
-                "Stability",
-                self._free.device,
-            )
-        )
+        search = partial(_resampled, self._free, self._alpha)
+        graphs = list(each(search, seeds(seed, resamples), jobs, "Stability", self._free.device))
         before = Counter(edge for graph in graphs for edge in graph.edges)
         direct = Counter(edge for graph in graphs for edge in nx.transitive_reduction(graph).edges)
         own, names = set(nx.transitive_reduction(self._closure).edges), self._free.model.qmatrix.attributes

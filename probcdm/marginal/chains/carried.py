@@ -50,10 +50,8 @@ class Resumed:
 
         Each has an item, a case, a score, flags and a clock, as in ``Entries``.
         """
-        (n_draws, n, _, lanes), (item, case, score, flags, clock) = (
-            carried.values.shape,
-            map(np.array, zip(*entries, strict=True)),
-        )
+        n_draws, n, _, lanes = carried.values.shape
+        item, case, score, flags, clock = map(np.array, zip(*entries, strict=True))
         # The first n entries are never played: they only hold the clocks that the beliefs point to.
         idle, sizes = np.zeros(n, dtype=np.int64), np.where(item < 0, n - 1, 1)
         clock = np.append(np.maximum(carried.last, clock[-1] - LONGEST), clock)

@@ -45,9 +45,8 @@ class Forecasts(TorchDistribution):
         shape = np.broadcast_shapes(value.shape[:-1], self.batch_shape)
         scores = value.expand(*shape, -1).reshape(-1, len(self.weight)).to(torch.int8).cpu().numpy()
         pairs = zip(self._each(shape), scores, strict=True)
-        return torch.stack([self.log.scored(own).log_likelihood(rates, self.weight) for rates, own in pairs]).view(
-            shape
-        )
+        totals = [self.log.scored(own).log_likelihood(rates, self.weight) for rates, own in pairs]
+        return torch.stack(totals).view(shape)
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         shape = torch.Size(sample_shape) + self.batch_shape

@@ -66,7 +66,8 @@ def _draws(fit: Fit, wanted: int | None) -> tuple[Values, Values, int]:
     """Draws, their sampler statistics, and the number of chains that they form."""
     estimate = fit.estimate
     each = len(fit.data) + sum(value[0].numel() for value in estimate.draws.values())
-    usual = fit.n_draws if fit.n_draws > 1 else 400 if estimate.spread else 1000
+    fresh = 400 if estimate.spread else 1000  # for a fit that holds no draws
+    usual = fit.n_draws if fit.n_draws > 1 else fresh
     n = wanted or max(4, min(usual, DEFAULT_CELLS // each))
     n = min(n, REPLICATES) if fit.approximation == "bootstrap" else n
     if n * each > MAX_CELLS:

@@ -71,9 +71,8 @@ def _qmatrix(declared: dict[str, Any]) -> QMatrix:
     matrix[tuple(np.array(declared["needs"]).T)] = True
     most, levels, scales = (declared.get(name) for name in ("marks", "levels", "scales"))
     parts = {j: Part(tuple(own[0]), np.array(own[1]), own[2]) for j, own in declared.get("rows", [])}
-    q = QMatrix(
-        items, attributes, matrix, None, most and np.array(most), parts, levels and pd.Series(levels[1], levels[0])
-    )
+    most, levels = most and np.array(most), levels and pd.Series(levels[1], levels[0])
+    q = QMatrix(items, attributes, matrix, None, most, parts, levels)
     return in_steps(q, [Scale(tuple(a), tuple(b), c, tuple(d)) for a, b, c, d in scales]) if scales else q
 
 

@@ -43,7 +43,12 @@ def _summed(item: str, terms: dict[str, float], lattice: Lattice, attributes: Se
     has, total = dict(zip(attributes, lattice.bits.T, strict=True)), np.zeros(len(lattice))
     for term, value in terms.items():
         either = term not in has and "|" in term
-        names = [] if term == "intercept" else [term] if term in has else term.split("|" if either else ":")
+        if term == "intercept":
+            names = []
+        elif term in has:
+            names = [term]
+        else:
+            names = term.split("|" if either else ":")
         if not set(names) <= set(has):
             raise DataError(f"Anchor item {item!r} has the term {term!r}, but needs only {listed(attributes)}.")
         total += value * (np.any if either else np.all)([has[name] for name in names], axis=0)

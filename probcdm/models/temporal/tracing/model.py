@@ -102,9 +102,8 @@ class Tracing(Model):
         return cls(q, ability=False, item_effects=False, forgetting=forgetting, fading=False, bounded=False)
 
     def arguments(self) -> dict[str, Any]:
-        return {"hierarchy": self.hierarchy, "anchors": self.anchors} | {
-            name: bool(on) for name, on in asdict(self.features).items()
-        }
+        features = {name: bool(on) for name, on in asdict(self.features).items()}
+        return {"hierarchy": self.hierarchy, "anchors": self.anchors} | features
 
     @cached_property
     def graph(self) -> Graph:
@@ -123,10 +122,8 @@ class Tracing(Model):
         """Each student gives ten answers for each attribute, to items at random."""
         (n_items, n_attributes), items = self.qmatrix.by_item.shape, self.qmatrix.by_item.items
         student = np.arange(students, dtype=np.int32).repeat(PRACTICE * n_attributes)
-        item, rows = (
-            np.random.default_rng(0).integers(n_items, size=len(student), dtype=np.int32),
-            np.arange(len(student)),
-        )
+        item = np.random.default_rng(0).integers(n_items, size=len(student), dtype=np.int32)
+        rows = np.arange(len(student))
         log = Attempts(student, item, student >= 0, pd.RangeIndex(len(rows)), rows, Timing(Order(rows, explicit=True)))
         return Responses(
             pd.Index(np.arange(1, students + 1)), items, log.marks((students, n_items), "first"), attempts=log

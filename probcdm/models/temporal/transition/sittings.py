@@ -44,7 +44,8 @@ def once_each(data: Responses) -> Responses:
         raise DataError(f"{found}. To keep one at each, read the responses with {WHICH}; or fit pc.Tracing.")
     if which != "best" and log.doubt:
         raise DataError(log.doubt)
-    ordered = np.lexsort((log.marks_given if which == "best" else log.rank if which == "last" else -log.rank, cell))
+    by_order = log.rank if which == "last" else -log.rank
+    ordered = np.lexsort((log.marks_given if which == "best" else by_order, cell))  # the one to keep comes last
     kept, note = ordered[np.diff(cell[ordered], append=-1) != 0], f"{found}; kept {REPEATS[which]}."
     if data.repeats is None:
         warnings.warn(note, DataWarning, stacklevel=4)
