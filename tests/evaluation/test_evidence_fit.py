@@ -203,6 +203,15 @@ def test_dif_has_a_sign_and_does_not_depend_on_the_engine(truth, fit):
     assert one.loc["i1", "effect"] == pytest.approx(-0.3 * truth.responses.to_frame()["i1"].mean(), abs=0.05)
 
 
+def test_dif_names_the_right_one_of_over_ten_groups(truth):
+    answers, school = truth.responses.to_frame(), np.arange(2000) % 12
+    answers.loc[school == 2, "i1"] = 1
+    answers.loc[school == 3, "i2"] = np.nan
+    found = ev.dif(pc.fit(pc.LCDM(Q), answers, "em"), np.array(list("abcdefghijkl"))[school])
+    assert found.query("flagged")["favours"].to_dict() == {"i1": "c"}
+    assert found.loc["i2", "df"] == 10
+
+
 def test_dif_keeps_its_level_between_random_halves_of_pisa():
     found = fairness.study(shared("data/pisa00"), 4, 1)
     assert found["each item"] < 0.1

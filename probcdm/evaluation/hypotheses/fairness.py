@@ -99,7 +99,8 @@ def _item_test(sums: np.ndarray, answers: np.ndarray, names: pd.Index) -> dict[s
 def _within_one_fit(fit: LCDMFit, codes: np.ndarray, names: pd.Index) -> pd.DataFrame:
     data = fit.data.with_design(groups=codes.tolist())
     joint = fitting.fit(redeclared(fit.model), data, "em", device=fit.device, progress=False).listed
-    q, sums, credit = joint.model.qmatrix, _sums(joint), row_credit(joint).cpu().numpy()
+    q, credit = joint.model.qmatrix, row_credit(joint).cpu().numpy()
+    sums = _sums(joint)[:, np.argsort(joint.problem.cohorts.astype(int))]  # cohorts are sorted as text
     weights = joint.problem.weights[:, None] * np.eye(len(names))[codes]
     answers = abs(joint.data.marks).T @ weights
     rows = [_item_test(sums[own[credit[own] > 0]], answers[own[0]], names) for own in item_rows(joint)]
