@@ -14,7 +14,7 @@ import pandas as pd
 from probcdm.data.labels import as_labels, listed, positions
 from probcdm.errors import DataError
 from probcdm.evaluation.printing import Printed, one_row
-from probcdm.progress import progress_bar
+from probcdm.progress import progress_bar, tracked
 from probcdm.result import Fit, State
 from probcdm.result.live.history import answers_of
 from probcdm.result.live.limits import Limits
@@ -264,9 +264,8 @@ def _sample(
     columns = positions(fit.model.qmatrix.attributes, truth.columns)
     if rows.min() < 0 or columns.min() < 0:
         raise DataError("truth needs a row for each student, indexed by their ids, and a column for each attribute.")
-    each = (
-        answers_of(data.as_declared().take(np.array([n])), fit.data, fit.model.qmatrix, False) for n in range(len(data))
-    )
+    singles = (data.as_declared().take(np.array([n])) for n in tracked(range(len(data)), "Students"))
+    each = (answers_of(one, fit.data, fit.model.qmatrix, False) for one in singles)
     return [{item: score for item, score, _ in own} for own in each], truth.iloc[rows, columns]
 
 

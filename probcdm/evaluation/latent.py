@@ -14,6 +14,7 @@ from probcdm.errors import DataError
 from probcdm.marginal.enumeration.marginaliser import Enumeration
 from probcdm.marginal.enumeration.mixture import Mixture
 from probcdm.marginal.enumeration.rows import Rows
+from probcdm.progress import progress_bar
 from probcdm.result import Fit, LCDMFit, categories
 
 NEAR_END = 1e-4  # probabilities keep this far from 0 and 1
@@ -121,9 +122,11 @@ def squared_weights(fit: LCDMFit) -> Tensor:
 def answered_rows(fit: LCDMFit) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """For runs of distinct rows: the run, what is right and what answered (n, items), and P(class) (n, classes)."""
     rows = distinct(fit)
-    for run, _, (posterior,) in Mixture(_enumeration(fit).classes, fit.mean_tables).posteriors(rows):
-        right, wrong = rows.outcomes(run)
-        yield run, right, right | wrong, posterior
+    with progress_bar("Students", len(rows)) as bar:
+        for run, _, (posterior,) in Mixture(_enumeration(fit).classes, fit.mean_tables).posteriors(rows):
+            right, wrong = rows.outcomes(run)
+            yield run, right, right | wrong, posterior
+            bar.update(len(posterior))
 
 
 class LeftOut(NamedTuple):

@@ -60,7 +60,7 @@ def start_from(fit: LCDMFit, problem: LCDMProblem) -> Values:
 def refit(fit: LCDMFit, model: LCDM, data: Responses | None = None, tolerance: float = 1e-3) -> LCDMFit:
     """The maximum that EM reaches from the fit's probabilities, on its own answers unless others are given."""
     data = fit.data if data is None else data
-    with isolated(0, fit.device, progress=False):
+    with isolated(0, fit.device):
         problem = model.bind(data, fit.device)
         estimate = EM(tolerance=tolerance, start=start_from(fit, problem)).run(problem, False)
     if not estimate.converged:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from probcdm.errors import DataError
 from probcdm.files import atomic
+from probcdm.progress import tracked
 
 _FORMULA = re.compile(r"(?![-+]?\d*[.,]?\d*(\d[eE][-+]?\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed number is none
 _SPLITS = re.compile(r"[;\t\r]")  # spreadsheets split at these too, and minimal quoting leaves them bare
@@ -51,7 +52,7 @@ def _write(path: str | os.PathLike[str], names: Iterable[Any], blocks: list[tupl
     with atomic(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL)
         writer.writerow(header)
-        for start in range(0, len(blocks[0][0]), rows):
+        for start in tracked(range(0, len(blocks[0][0]), rows), "Writing"):
             cells = [text[codes[start : start + rows]] for (codes, _), text in zip(blocks, texts, strict=True)]
             writer.writerows(np.column_stack(cells).tolist())
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from probcdm.data.labels import listed
 from probcdm.data.steps import Steps
 from probcdm.errors import DataError
+from probcdm.progress import tracked
 from probcdm.result.base import weighted_mean
 from probcdm.result.tracing_fit import TracingFit
 from probcdm.result.transition_fit import TransitionFit
@@ -76,7 +77,7 @@ class Diagnosis:
         """(2, students, STEPS) as ``Curriculum.next_steps``, judged on whole percentages."""
         ready, steps = self._ready(), np.full((2, len(self.data), STEPS), -1, dtype=np.int32)
         curriculum, usual = self.fit._curriculum, self.fit._usual_mastery
-        for run in self._runs():
+        for run in tracked(self._runs(), "Next steps"):
             mastery, met = self.percent[run] / 100, self.evidence[0][run] > 0
             found = np.stack(curriculum.next_steps(mastery, ready[run], met, usual, self.high / 100, STEPS))
             steps[:, run, : found.shape[2]] = found
@@ -96,7 +97,10 @@ class Diagnosis:
         """Under a model of change: whole percentages (students, attributes) at each occasion, or earlier in a log."""
         fit, data = self.fit, self.data
         if isinstance(fit, TransitionFit):
-            tables = {str(label): fit.mastery(data, occasion=label).to_numpy() for label in fit.occasions}
+            tables = {
+                str(label): fit.mastery(data, occasion=label).to_numpy()
+                for label in tracked(fit.occasions, "Occasions")
+            }
         elif isinstance(fit, TracingFit) and self.mastery.size <= CELLS:
             tables = {
                 "At the start": fit._part_way(data, 0),

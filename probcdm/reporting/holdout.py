@@ -19,6 +19,7 @@ from probcdm.errors import DataError
 from probcdm.evaluation.scores.prediction import binned
 from probcdm.evaluation.scores.splits import answer_places
 from probcdm.models import Tracing
+from probcdm.progress import tracked
 from probcdm.reporting.choosing import spread_over
 
 FOLDS, FEW = 5, 4000  # with so few answers, each fold takes its turn if refits are quick
@@ -63,9 +64,10 @@ def holdout(fit: Any, new: Responses | None = None) -> Holdout | None:
     quick = fit.classifies and not fit.model.temporal and fit.model.plan is None and len(fit.model.patterns) <= 256
     folds = FOLDS if fit.model.n_answers(data) < FEW and not later and (quick or not refits) else 1
     with suppress(DataError), warnings.catch_warnings(action="ignore"):
+        splits = list(_by_order(fit, data) if later else _at_random(data, folds))
         tables = [
             _predicted(_refit(fit, shown) if refits else fit, shown, hidden, refits)
-            for shown, hidden in (_by_order(fit, data) if later else _at_random(data, folds))
+            for shown, hidden in tracked(splits, "Held-out answers")
         ]
         return Holdout(pd.concat(tables, ignore_index=True), later) if sum(map(len, tables)) >= 20 else None
     return None
@@ -87,7 +89,7 @@ def _by_order(fit: Any, data: Responses) -> Iterator[tuple[Responses, Responses]
 def _refit(fit: Any, shown: Responses) -> Any:
     if fit.classifies and fit.model.plan is None:
         with suppress(DataError):
-            return fitting.fit(fit.model, shown, "em", fit.prior, device=fit.device, progress=False)
+            return fitting.fit(fit.model, shown, "em", fit.prior, device=fit.device)
     return fitting.fit(fit.model, shown, None, fit.prior, device=fit.device)
 
 

@@ -129,9 +129,7 @@ class ItemReview:
         fit = self.fit
         if self._reversible.any() and len(self.q.items) <= MAX_REMARKED and self.whole:
             with suppress(DataError), warnings.catch_warnings(action="ignore"):
-                return fitting.fit(
-                    fit.model, self.swapped(self.data), None, fit.prior, fit.seed, fit.device, progress=False
-                )
+                return fitting.fit(fit.model, self.swapped(self.data), None, fit.prior, fit.seed, fit.device)
         return None
 
     @cached_property

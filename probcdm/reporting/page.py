@@ -22,6 +22,7 @@ from probcdm.data.labels import loosely
 from probcdm.data.layout import layered
 from probcdm.errors import DataError
 from probcdm.files import atomic, expanded, together
+from probcdm.progress import tracked
 from probcdm.reporting.diagnosis import Diagnosis
 from probcdm.reporting.fit_plots import draw_calibration, plot_convergence
 from probcdm.reporting.graph_plots import attribute_graph
@@ -122,7 +123,8 @@ class Report:
         listed = whole.rows[: most_listed(d)]
         payload = pack(d, self.people, listed, self.changed) | {"words": self.words, "degrees": d.degrees}
         payload |= {"layers": self._layers, "order": whole.order, "means": whole.means, "date": self.date}
-        payload["views"] = [[name, packed_text(json.dumps(self._parts(view)))] for name, view in views.items()]
+        parts = ((name, self._parts(view)) for name, view in tracked(views.items(), "Classes"))
+        payload["views"] = [[name, packed_text(json.dumps(own))] for name, own in parts]
         return self._templates.get_template("report.html").render(
             self._common,
             title=self.title if only is None else f"{self.title}: {only}",
@@ -225,6 +227,6 @@ def class_reports(
     if not overwrite and (taken := [path for path in paths.values() if path.exists()]):
         raise DataError(f"{taken[0]} already exists. Choose another folder, or pass overwrite=True.")
     with together(list(paths.values()), []) as drafts:
-        for name, draft in zip(paths, drafts, strict=True):
+        for name, draft in zip(tracked(paths, "Class reports"), drafts, strict=True):
             draft.write_text(found.render(name), encoding="utf-8")
     return paths

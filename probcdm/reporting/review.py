@@ -12,6 +12,7 @@ import pandas as pd
 
 from probcdm.data import Responses
 from probcdm.data.labels import counted, listed
+from probcdm.progress import tracked
 from probcdm.reporting.holdout import Holdout, holdout
 from probcdm.reporting.item_review import ENOUGH, ItemReview, statistic
 from probcdm.result.consistency import consistency, grouping
@@ -65,9 +66,9 @@ class Review:
     @cached_property
     def checks(self) -> list[Check]:
         """The gravest first."""
-        found = [self._differences(), self._keys(), self._converged(), self._size(), self._coverage(), self._calls()]
-        found += [self._misfit(), self._odd(), self._prediction(), self._calibration(), self._linked()]
-        return _gravest_first(filter(None, found))
+        questions = [self._differences, self._keys, self._converged, self._size, self._coverage, self._calls]
+        questions += [self._misfit, self._odd, self._prediction, self._calibration, self._linked]
+        return _gravest_first(filter(None, (ask() for ask in tracked(questions, "Checking the fit"))))
 
     def on(self, data: Responses) -> Review:
         """With the doubts that these students' answers raise: a sound model cannot vouch for a class that guessed."""

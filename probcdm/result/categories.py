@@ -10,6 +10,7 @@ from torch import Tensor
 
 from probcdm.data.steps import Steps
 from probcdm.models.lcdm.design import Design
+from probcdm.progress import tracked
 from probcdm.result.posteriors import runs
 
 
@@ -30,7 +31,7 @@ def for_pairs(
 ) -> np.ndarray:
     """(pairs, ...) from ``table(students)``, which has ``width`` cells for each; ``at`` indexes its next dimensions."""
     (asked, row), pieces = np.unique(student, return_inverse=True), {}
-    for run in runs(len(asked), width):
+    for run in tracked(runs(len(asked), width), "Predicting"):
         (own,) = ((row >= run[0]) & (row <= run[-1])).nonzero()
         pieces[own[0]] = own, table(asked[run])[row[own] - run[0], *(index[own] for index in at)]
     order, found = (np.concatenate(column) for column in zip(*pieces.values(), strict=True))

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from probcdm.data import QMatrix
+from probcdm.progress import tracked
 from probcdm.settings import COUNT, SHARE
 
 FEWEST = 5  # students who show that two attributes are worked on together
@@ -107,7 +108,7 @@ class Curriculum:
         COUNT.require("n", n)
         SHARE.require("cutoff", cutoff)
         names, values, pieces = mastery.columns, mastery.to_numpy(), []
-        for run in np.array_split(np.arange(len(met)), 1 + met.size // CELLS):
+        for run in tracked(np.array_split(np.arange(len(met)), 1 + met.size // CELLS), "Next steps"):
             steps, needed_for = self.next_steps(values[run], ready[run], met[run], usual, cutoff, n)
             row, rank = np.nonzero(steps >= 0)
             step, child = steps[row, rank], needed_for[row, rank]

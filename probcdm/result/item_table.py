@@ -11,6 +11,7 @@ from probcdm.errors import DataError
 from probcdm.marginal.patterns import pattern_names
 from probcdm.models.lcdm.design import Design
 from probcdm.models.lcdm.problem import BoundDesign
+from probcdm.progress import tracked
 from probcdm.result.information import Covariance
 
 NEAR_END = 1e-4  # a probability this close to 0 or 1 is on a boundary
@@ -70,7 +71,7 @@ def item_table(
     answers = np.bincount(problem.data.marks.indices, minlength=len(model.rules))
     if isinstance(errors, Covariance) and scale != "probability":  # the answers say nothing of an infinite logit
         errors = errors.holding((torch.minimum(success[0], 1 - success[0]) < NEAR_END).nonzero()[:, 0])
-    for j in range(len(model.rules)):
+    for j in tracked(range(len(model.rules)), "Items"):
         own = model.groups_of(j)
         unit, names, values = _terms(model, j, success[:, own], scale)
         se, note = torch.full_like(values[0], torch.nan), np.full(len(names), "", dtype=object)

@@ -12,6 +12,7 @@ from scipy import linalg, stats
 import probcdm as pc
 from probcdm import evaluation as ev
 from probcdm.evaluation.significance import holm
+from probcdm.progress import shown
 
 Q = small_q(3)
 
@@ -80,6 +81,17 @@ def test_m2_past_its_size_limit_is_refused():
     model = pc.LCDM(small_q(25), "dina")
     with pytest.raises(pc.DataError, match="limited to 10,000"):
         ev.model_fit(pc.simulate(model, 100).truth)
+
+
+@pytest.mark.parametrize(
+    ("statistic", "label"), [(ev.model_fit, "M2"), (ev.item_fit, "Students"), (ev.validate_qmatrix, "Validating")]
+)
+def test_long_statistics_show_a_bar(fit, statistic, label, capsys, monkeypatch):
+    monkeypatch.setattr("probcdm.progress.DELAY", 0)
+    for show in (True, False):
+        with shown(show):
+            statistic(fit)
+        assert (label in capsys.readouterr().err) == show
 
 
 def test_a_true_model_passes(fit):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,7 @@ from probcdm.evaluation.significance import check_share, chi_square
 from probcdm.marginal.patterns import distinct_rows
 from probcdm.marginal.protocols import Roster
 from probcdm.program.sites import Values
+from probcdm.progress import progress_bar, shown, tracked
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, Tangents
 
@@ -85,6 +87,10 @@ class _Moments:
             (own,) = ((self.a == j) | (self.b == j)).nonzero(as_tuple=True)
             self.of_item.append((own, self.a[own] + self.b[own] - j))
 
+    def _blocks(self, label: str, *tables: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """The same few rows of each table at a time."""
+        return tracked(list(zip(*(table.split(self.at_once) for table in tables), strict=True)), label)
+
     def products(self, table: Tensor) -> Tensor:
         return table[:, self.a] * table[:, self.b]
 
@@ -95,10 +101,10 @@ class _Moments:
     def covariance(self, shares: Tensor, expected: Tensor) -> Tensor:
         """For one student: the part between classes, and then the part within them."""
         total = self.totals(self.variance, shares).diag()
-        for mean, share in zip(self.mean.split(self.at_once), shares.split(self.at_once), strict=True):
+        for mean, share in self._blocks("M2: between classes", self.mean, shares):
             gap = self.products(mean) - expected
             total.addmm_(gap.T * share, gap)
-        for j, (own, partner) in enumerate(self.of_item):
+        for j, (own, partner) in enumerate(tracked(self.of_item, "M2: within classes")):
             mean = self.mean[:, partner]
             total[own[:, None], own] += (mean.T * (shares * self.variance[:, j])) @ mean
         return total
@@ -106,14 +112,14 @@ class _Moments:
     def slopes(self, shares: Tensor, by_success: Tensor, by_share: Tensor) -> Tensor:
         """(moments, d): how one student's expected moments move with each parameter."""
         by_group = shares.new_zeros(len(by_success), len(self.a))
-        for row, j in enumerate(self.fit.model.qmatrix.owner):
+        for row, j in enumerate(tracked(self.fit.model.qmatrix.owner, "M2: slopes of items")):
             own, partner = self.of_item[j]
             weighted = (shares * self.by_row[:, row])[:, None] * self.mean[:, partner]
             by_group[:, own] += weighted.new_zeros(len(by_group), len(own)).index_add_(
                 0, member(self.fit)[:, row], weighted
             )
         total = by_group.T @ by_success
-        for mean, moved in zip(self.mean.split(self.at_once), by_share.split(self.at_once), strict=True):
+        for mean, moved in self._blocks("M2: slopes of shares", self.mean, by_share):
             total.addmm_(self.products(mean).T, moved)
         return total
 
@@ -122,7 +128,7 @@ class _Moments:
         if len(forms) == 1 and forms.all():
             return squares[0]
         total = squares.new_zeros(len(self.a), len(self.a))
-        for some, weight in zip(forms.split(self.at_once), squares.split(self.at_once), strict=True):
+        for some, weight in self._blocks("M2: sets of items", forms, squares):
             seen = self.products(some).double()
             total.addmm_(seen.T * weight, seen)
         return total
@@ -168,12 +174,14 @@ def _statistic(fit: LCDMFit, moments: _Moments) -> tuple[float, int]:
     jacobian = Tangents(problem, fit.point).jacobian if fit.point else lambda function: function({}).T[:, :0]
     by_success, by_share = jacobian(problem.success), jacobian(shares).chunk(n_cohorts)
     residual, covariance, slopes = totals = moments.cohort(0, by_success, by_share[0])
-    for k in range(1, n_cohorts):
+    for k in tracked(range(1, n_cohorts), "M2: groups"):
         for total, own in zip(totals, moments.cohort(k, by_success, by_share[k]), strict=True):
             total += own
     covariance.diagonal().mul_(1 + 1e-10)
-    root = torch.linalg.cholesky(covariance)
-    white = torch.linalg.solve_triangular(root, torch.cat([residual[:, None], slopes], 1), upper=False)
+    with progress_bar("M2: whitening") as bar:
+        root = torch.linalg.cholesky(covariance)
+        bar.reach(0.5)
+        white = torch.linalg.solve_triangular(root, torch.cat([residual[:, None], slopes], 1), upper=False)
     residual, slopes = white[:, 0], white[:, 1:]
     if not fit.point:
         return float(residual.square().sum()), len(residual)
@@ -189,7 +197,7 @@ def _estimate(fit: LCDMFit) -> LCDMFit:
         return fit.maximum
     if fit.prior and fit.n_draws == 1 and not fit.model.extensions:
         return fit
-    return fitting.fit(fit.model.unextended, fit.data, "em", device=fit.device, progress=False)
+    return fitting.fit(fit.model.unextended, fit.data, "em", device=fit.device)
 
 
 def _require_like_forms(fit: LCDMFit) -> None:
@@ -253,7 +261,8 @@ def model_fit(fit: Fit, confidence: float = 0.9) -> ModelFit:
         )
     _require_like_forms(fit)
     best = _estimate(fit)
-    m2, df = _statistic(best, _Moments(best, first, second))
+    with shown(None):  # its stages are one wait
+        m2, df = _statistic(best, _Moments(best, first, second))
     if df < 1:
         raise _no_freedom(len(first), size)
     if not stepped and len(first) - df < size and (usual := len(first) - fit.n_parameters) < df:

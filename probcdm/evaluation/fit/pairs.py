@@ -23,6 +23,7 @@ from probcdm.evaluation.latent import (
     success_table,
 )
 from probcdm.evaluation.significance import check_share, holm
+from probcdm.progress import tracked
 from probcdm.result import Fit, LCDMFit
 
 BLOCK = 2**21  # cells of a table of students by items
@@ -86,7 +87,7 @@ def pair_tables(fit: LCDMFit) -> PairTables:
     observed, expected, squared = (success.new_zeros(*shape, n_items, n_items) for shape in ([4], [4], []))
     for cohort, shares in enumerate(class_shares(fit)):
         own = torch.zeros_like(observed)
-        for some in (rows.cohort == cohort).nonzero()[:, 0].split(BLOCK // n_items):
+        for some in tracked((rows.cohort == cohort).nonzero()[:, 0].split(BLOCK // n_items), "Pairs of items"):
             right, wrong = rows.outcomes(some.cpu().numpy())
             seen, right = (right | wrong)[:, first_rows(fit)].double(), right[:, cut].double()
             own += _cells(right, seen - right, rows.weight[some])

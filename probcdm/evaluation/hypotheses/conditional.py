@@ -12,6 +12,7 @@ from torch import Tensor
 from probcdm.evaluation.latent import NEAR_END, class_of, class_parts, distinct, left_out, squared_weights
 from probcdm.evaluation.significance import complement, wald
 from probcdm.models.lcdm.items.linear import LINKS
+from probcdm.progress import tracked
 from probcdm.result import LCDMFit
 
 FEWEST = 1.0  # students' worth of information, without which a contrast is not tested
@@ -76,5 +77,5 @@ def given_others(fit: LCDMFit, groups: dict[int, np.ndarray]) -> Iterator[tuple[
         by_pattern = answers.posterior[:, classes] * within
         inside = within.new_zeros(len(at), int(own.max()) + 1).index_add_(1, own, by_pattern)
         pieces.setdefault(answers.row, []).append([inside, answers.right, weight[at], squares[at]])
-    for j, runs in pieces.items():
+    for j, runs in tracked(pieces.items(), "Items"):
         yield j, Given(*(torch.cat(column).cpu().numpy() for column in zip(*runs, strict=True)))

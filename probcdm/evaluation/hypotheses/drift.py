@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 from probcdm.errors import DataError
 from probcdm.evaluation.significance import check_share, chi_square_table
 from probcdm.models.temporal.transition.sittings import occasions_of, side_by_side
+from probcdm.progress import tracked
 from probcdm.result import Fit, TransitionFit, posteriors
 
 LEAST = 1.0  # information, in a direction that is tested: the chi-square needs an expected count of about one
@@ -26,7 +27,7 @@ def _moments(fit: TransitionFit) -> tuple[np.ndarray, np.ndarray]:
     # Dividing by the answer's own likelihood takes it out of the posterior.
     either = torch.cat([by_group / p, by_group / q])[None]
     found = np.empty((len(log), 4))
-    for run in posteriors.runs(len(fit.data), 8 * len(fit.occasions) * len(fit.data.items)):
+    for run in tracked(posteriors.runs(len(fit.data), 8 * len(fit.occasions) * len(fit.data.items)), "Students"):
         own, some = (log.student >= run[0]) & (log.student <= run[-1]), fit.data.take(run)
         means = posteriors.by_student(fit.problem, fit.mean_tables, side_by_side(some), lambda x: x.item_means(either))
         right, wrong = np.split(means[some.log().student, some.log().occasion, :, some.log().item], 2, axis=1)

@@ -26,6 +26,7 @@ from probcdm.evaluation.latent import (
 )
 from probcdm.evaluation.refits import redeclared
 from probcdm.evaluation.significance import check_share, chi_square, holm, wald
+from probcdm.progress import tracked
 from probcdm.result import Fit, LCDMFit
 
 MIN_GROUP = 30
@@ -98,12 +99,13 @@ def _item_test(sums: np.ndarray, answers: np.ndarray, names: pd.Index) -> dict[s
 
 def _within_one_fit(fit: LCDMFit, codes: np.ndarray, names: pd.Index) -> pd.DataFrame:
     data = fit.data.with_design(groups=codes.tolist())
-    joint = fitting.fit(redeclared(fit.model), data, "em", device=fit.device, progress=False).listed
+    joint = fitting.fit(redeclared(fit.model), data, "em", device=fit.device).listed
     q, credit = joint.model.qmatrix, row_credit(joint).cpu().numpy()
     sums = _sums(joint)[:, np.argsort(joint.problem.cohorts.astype(int))]  # cohorts are sorted as text
     weights = joint.problem.weights[:, None] * np.eye(len(names))[codes]
     answers = abs(joint.data.marks).T @ weights
-    rows = [_item_test(sums[own[credit[own] > 0]], answers[own[0]], names) for own in item_rows(joint)]
+    steps = tracked(item_rows(joint), "Items")
+    rows = [_item_test(sums[own[credit[own] > 0]], answers[own[0]], names) for own in steps]
     table = pd.DataFrame(
         rows, q.by_item.items.rename("item"), ["statistic", "df", "p_value", "kind", "effect", "favours"]
     )

@@ -10,6 +10,7 @@ from probcdm.evaluation.hypotheses.wald_tests import TOLERANCE, check_size, unce
 from probcdm.evaluation.latent import expected_credit, first_rows, item_rows, overall_shares, success_table
 from probcdm.evaluation.refits import redeclared, refit, start_from
 from probcdm.evaluation.significance import chi_square_table, wald
+from probcdm.progress import tracked
 from probcdm.result import LCDMFit
 from probcdm.result.information import Tangents
 
@@ -20,15 +21,15 @@ def wald_tests(fit: LCDMFit, codes: np.ndarray, names: pd.Index) -> pd.DataFrame
     model = redeclared(fit.model, monotone=False)
     for name, rows in members.items():
         check_size(model.bind(fit.data.take(rows), fit.device), f"Group {name!r}")
-    fits = [refit(fit, model, fit.data.take(rows), TOLERANCE) for rows in members.values()]
-    errors = [uncertainty(own, "items") for own in fits]
+    fits = [refit(fit, model, fit.data.take(rows), TOLERANCE) for rows in tracked(members.values(), "Groups")]
+    errors = [uncertainty(own, "items") for own in tracked(fits, "Uncertainty")]
     success = np.stack([own.success[0].cpu().numpy() for own in fits])
     answered = np.stack([abs(own.data.marks).T @ own.problem.weights > 0 for own in fits])
     # A reduced rule has fewer parameters than groups: compare only in the directions that it can move in.
     problem = fits[0].problem
     moves = Tangents(problem, start_from(fit, problem)).jacobian(problem.success).cpu().numpy()
     tests = []
-    for rows in item_rows(fit):  # an item's steps are tested together
+    for rows in tracked(item_rows(fit), "Items"):  # an item's steps are tested together
         pieces = []
         for j in rows.tolist():
             own, (which,) = fit.model.groups_of(j), answered[:, j].nonzero()

@@ -23,6 +23,7 @@ from probcdm.models import LCDM
 from probcdm.models.lcdm.items.groups import Lattice
 from probcdm.models.lcdm.items.linear import effects
 from probcdm.models.lcdm.items.rules import RULES, LogLinearRule
+from probcdm.progress import tracked
 from probcdm.result import LCDMFit
 from probcdm.runtime import isolated
 
@@ -78,14 +79,14 @@ class Sparest:
 
     def __init__(self, given: LCDMFit) -> None:
         self.given, self.full, self._space = given, full_lcdm(given, monotone=True), cache(rule_space)
-        with isolated(0, given.device, progress=False):
+        with isolated(0, given.device):
             self._learnt = self.full.bind(given.data, given.device).learn()
         items = sorted(set(self.full.qmatrix.owner[testable(self.full)].tolist()))
-        starts = {name: self._under(dict.fromkeys(items, name)) for name in dict.fromkeys(KINDS)}
-        heard = {name: self._statistics(own) for name, own in starts.items()}
+        starts = {name: self._under(dict.fromkeys(items, name)) for name in tracked(dict.fromkeys(KINDS), "Rules")}
+        heard = {name: self._statistics(own) for name, own in tracked(starts.items(), "Score tests")}
         self.kind = kind = min(starts, key=lambda name: _criterion(starts[name]))
         rules, self.fit, found = dict.fromkeys(items, kind), starts[kind], heard[kind]
-        for _ in range(ROUNDS):
+        for _ in tracked(range(ROUNDS), "Choosing rules"):
             saved = np.pad(found[..., 1] * PENALTY - found[..., 0], ((0, 0), (0, 1)))
             chosen = {j: (*SIMPLER, "lcdm")[saved[j].argmax()] if found[j, :, 1].any() else rules[j] for j in items}
             if chosen == rules or _criterion(again := self._under(chosen, self.fit)) >= _criterion(self.fit):
@@ -103,7 +104,7 @@ class Sparest:
         if (own := self._learnt.get("class_concentration")) is not None:
             wide, merged = (torch.as_tensor(each.classes, device=given.device) for each in (full, model))
             learnt["class_concentration"] = torch.stack([merged.bincount((row / wide.bincount())[wide]) for row in own])
-        with isolated(0, given.device, progress=False):
+        with isolated(0, given.device):
             problem = model.bind(given.data, given.device)
             problem.hold(learnt)
             engine = EM(tolerance=TOLERANCE, start=None if start is None else start_from(start, problem))

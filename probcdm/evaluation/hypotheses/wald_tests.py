@@ -23,6 +23,7 @@ from probcdm.models import LCDM
 from probcdm.models.lcdm.items.linear import LINKS
 from probcdm.models.lcdm.items.part import EDGE
 from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.progress import tracked
 from probcdm.result import Fit, LCDMFit
 from probcdm.result.information import MAX_PARAMETERS, covariance, identified
 
@@ -102,7 +103,8 @@ def _wald_statistics(best: LCDMFit, information: str) -> np.ndarray:
         for name, link in LINKS.items()
     }
     found, rows = np.zeros((len(model.item_rules), len(SIMPLER), 2)), np.array(testable(model), dtype=int)
-    for item, (r, name) in product(np.unique(model.qmatrix.owner[rows]), enumerate(SIMPLER)):
+    tests = list(product(np.unique(model.qmatrix.owner[rows]), enumerate(SIMPLER)))
+    for item, (r, name) in tracked(tests, "Wald tests"):
         pieces = []
         for j in rows[model.qmatrix.owner[rows] == item]:
             own, (link, allowed) = model.groups_of(j), space(model.lattices[j], name)

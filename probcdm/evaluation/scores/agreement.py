@@ -12,6 +12,7 @@ from probcdm.data.labels import as_labels, listed, positions
 from probcdm.data.levels import spelled
 from probcdm.errors import DataError
 from probcdm.evaluation.scores.prediction import ordered_pairs
+from probcdm.progress import tracked
 
 
 def mastery_columns(mastery: Any, attributes: Any) -> np.ndarray:
@@ -62,7 +63,7 @@ def doa(mastery: Any, responses: Any, q: Any, top: int | None = 10) -> float:
     by_item = data.passed().tocsc()
     chosen = np.argsort(-(np.diff(by_item.indptr) @ q.matrix), kind="stable")[:top]
     shares = []
-    for k, column in zip(chosen, mastery_columns(table, q.attributes[chosen]).T, strict=True):
+    for k, column in zip(tracked(chosen, "DOA"), mastery_columns(table, q.attributes[chosen]).T, strict=True):
         counts = np.zeros(3)
         for j in np.flatnonzero(q.matrix[:, k]):
             own = slice(*by_item.indptr[j : j + 2])

@@ -10,6 +10,7 @@ import pandas as pd
 from probcdm.errors import DataError
 from probcdm.evaluation.latent import expected_credit, listed_fit, overall_shares, success_table
 from probcdm.evaluation.printing import Printed
+from probcdm.progress import tracked
 from probcdm.result import Fit
 
 BLOCK = 2**22  # cells of a table of students by patterns
@@ -64,7 +65,8 @@ def reliability(fit: Fit, by: str = "profile") -> Reliability:
     weights = weights / weights.sum()
     bits = patterns.astype(float)
     placed, shares, attributes, agreement = np.zeros(len(bits)), np.zeros(len(bits)), np.zeros((2, len(bits.T))), 0.0
-    for run in np.array_split(np.arange(len(data)), min(len(data), 1 + len(data) * len(bits) // BLOCK)):
+    runs = np.array_split(np.arange(len(data)), min(len(data), 1 + len(data) * len(bits) // BLOCK))
+    for run in tracked(runs, "Reliability"):
         some = data if len(run) == len(data) else data.take(run)
         posterior, weight = fit.pattern_probabilities(some).to_numpy(), weights[run]
         mastery = posterior @ bits

@@ -20,6 +20,7 @@ from probcdm.evaluation.scores.prediction import SCORES, log_loss
 from probcdm.evaluation.scores.splits import answer_places
 from probcdm.models import Baseline, Model, Tracing
 from probcdm.parallel import each
+from probcdm.progress import tracked
 from probcdm.result import Fit, LCDMFit, TracingFit, TransitionFit
 from probcdm.result.io.arviz import CAUTION
 from probcdm.runtime import usable
@@ -184,7 +185,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], test: Any = None) -> pd.Dat
     """
     named = dict(fits) if isinstance(fits, Mapping) else {f"{n}: {fit.model!r}": fit for n, fit in enumerate(fits, 1)}
     rows: dict[str, dict[str, Any]] = {}
-    for name, fit in named.items():
+    for name, fit in tracked(named.items(), "Comparing"):
         first = next(iter(named.values()))
         if not same_answers(fit.data, first.data) or len({own.model.n_answers(own.data) for own in (fit, first)}) > 1:
             raise DataError(f"The fit {name!r} was made on other answers than the first. Fit all to the same.")

@@ -14,6 +14,7 @@ from probcdm.data import read_hierarchy, read_qmatrix
 from probcdm.errors import DataError
 from probcdm.evaluation.printing import Printed, one_row
 from probcdm.evaluation.scores.agreement import mastery_columns
+from probcdm.progress import tracked
 
 EXACT = 50  # pairs up to which a test without ties or zeros is exact
 EXACT_WITH_TIES = 13
@@ -40,7 +41,7 @@ def _across_edges(mastery: Any, hierarchy: Any) -> Iterator[tuple[np.ndarray, np
         raise DataError("This score is taken across the edges of a hierarchy, and this one has none.")
     names = {name: k for k, name in enumerate(dict.fromkeys(end for edge in edges for end in edge))}
     table, ends = mastery_columns(mastery, list(names)), np.array([[names[p], names[c]] for p, c in edges]).T
-    for some in np.array_split(table, 1 + len(table) * len(edges) // 2**16):
+    for some in tracked(np.array_split(table, 1 + len(table) * len(edges) // 2**16), "Students"):
         parent, child = (np.ascontiguousarray(some[:, end]) for end in ends)
         yield parent + 0 * child, child + 0 * parent
 

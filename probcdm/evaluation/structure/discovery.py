@@ -22,6 +22,7 @@ from probcdm.evaluation.structure.prerequisites import MAX_ATTRIBUTES, one_witho
 from probcdm.inference import EM
 from probcdm.models import LCDM
 from probcdm.parallel import each
+from probcdm.progress import Bar, progress_bar, shown
 from probcdm.result import LCDMFit
 
 MAX_BROKEN = 0.3  # no edge is tried if more of the child's masters lack the parent
@@ -33,7 +34,8 @@ class LearnedHierarchy(Hierarchy):
 
     def __init__(self, free: LCDMFit, alpha: float) -> None:
         self._free, self._alpha = free, alpha
-        self._closure = _search(refit(free, free.model, tolerance=TOLERANCE), alpha)
+        with progress_bar("Trying edges") as bar:
+            self._closure = _search(refit(free, free.model, tolerance=TOLERANCE), alpha, bar)
         names = free.model.qmatrix.attributes
         super().__init__((names[a], names[b]) for a, b in sorted(nx.transitive_reduction(self._closure).edges))
 
@@ -77,7 +79,7 @@ def _rejected(restricted: LCDMFit, full: LCDMFit, alpha: float, inflation: float
     return bool(chi_square(ratio(restricted, full) / inflation, df) < alpha)
 
 
-def _search(fit: LCDMFit, alpha: float) -> nx.DiGraph:
+def _search(fit: LCDMFit, alpha: float, bar: Bar | None = None) -> nx.DiGraph:
     """The transitive closure, on attributes' positions."""
     graph, inflation = nx.DiGraph(), np.average(fit.weights, weights=fit.weights)  # Kish's design effect
     settled = np.eye(fit.model.qmatrix.shape[1], dtype=bool)
@@ -88,6 +90,9 @@ def _search(fit: LCDMFit, alpha: float) -> nx.DiGraph:
         parent, child = map(int, np.unravel_index(broken.argmin(), broken.shape))
         if broken[parent, child] > MAX_BROKEN:
             return graph
+        if bar is not None:
+            done = np.count_nonzero(settled | undecided) - len(settled)
+            bar.reach(done / (done + np.count_nonzero(broken <= MAX_BROKEN)))
         wider = _with(graph, parent, child)
         tried = under(fit, wider, TOLERANCE)
         if _rejected(tried, fit, alpha, inflation):
@@ -105,7 +110,8 @@ def _search(fit: LCDMFit, alpha: float) -> nx.DiGraph:
 def _resampled(free: LCDMFit, alpha: float, seed: int) -> nx.DiGraph:
     rows = np.random.default_rng(seed).integers(len(free.data), size=len(free.data))
     data = replace(free.data.take(rows), students=free.data.students)
-    return _search(refit(free, free.model, data, TOLERANCE), alpha)
+    with shown(False):  # other processes would write over the bar that counts resamples
+        return _search(refit(free, free.model, data, TOLERANCE), alpha)
 
 
 def learn_hierarchy(

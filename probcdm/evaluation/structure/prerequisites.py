@@ -25,6 +25,7 @@ from probcdm.evaluation.latent import (
 )
 from probcdm.evaluation.refits import redeclared, refit
 from probcdm.evaluation.significance import check_share, holm
+from probcdm.progress import tracked
 from probcdm.result import Fit, LCDMFit
 
 MAX_ATTRIBUTES = 12  # of a model without a hierarchy that is fitted many times
@@ -127,7 +128,7 @@ def edge_evidence(
     bootstrap = max(200, 40 * len(edges)) if bootstrap is None else bootstrap
     check_replicates(bootstrap)
     null = under(fit, graph)
-    lifted = [under(null, nx.restricted_view(closure, [], [edge])) for edge in edges]
+    lifted = [under(null, nx.restricted_view(closure, [], [edge])) for edge in tracked(edges, "Edges")]
     statistic = np.array([ratio(null, own) for own in lifted])
     p = bootstrap_p(statistic, bootstrap_ratios(null, lifted, bootstrap, seed, jobs))
     shares = [one_without_other(own)[edge, edge[::-1]] for own, edge in zip(lifted, edges, strict=True)]

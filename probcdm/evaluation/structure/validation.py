@@ -27,6 +27,7 @@ from probcdm.evaluation.printing import Printed
 from probcdm.evaluation.significance import check_share, chi_square, complement, wald
 from probcdm.evaluation.structure.revision import Revision
 from probcdm.marginal.patterns import pattern_names
+from probcdm.progress import tracked
 from probcdm.result import Fit, LCDMFit
 
 MAX_ATTRIBUTES = 15  # the work for an item is 3 to this power
@@ -64,7 +65,7 @@ class QValidation(Printed):
 def _pvaf(counts: Tensor, codes: Tensor, n_attributes: int) -> np.ndarray:
     """(items, 2^K), from right answers and answers (2, items, patterns). Sets of attributes are binary numbers."""
     pieces = []
-    for some in counts.split(max(1, 2**20 // 3**n_attributes), 1):
+    for some in tracked(counts.split(max(1, 2**20 // 3**n_attributes), 1), "PVAF"):
         right, seen = some
         centred = torch.stack([right - seen * right.sum(1, True) / seen.sum(1, True).clamp(min=1e-300), seen])
         cube = some.new_zeros(2, len(right), 2**n_attributes).index_add_(2, codes, centred)
@@ -182,7 +183,7 @@ def validate_qmatrix(fit: Fit, method: str = "wald", *, threshold: float = 0.95,
         ((_, given),) = given_others(best, {row: np.arange(len(codes))})
         return Revision(given, codes.cpu().numpy(), digits.tolist(), alpha)
 
-    for j in np.flatnonzero(~np.isnan(pvaf[:, -1])).tolist():
+    for j in tracked(np.flatnonzero(~np.isnan(pvaf[:, -1])).tolist(), "Validating"):
         own = pvaf[j] + 1e-9 * (np.arange(len(rows)) & ~declared[j] == 0)  # ties go to the declared attributes
         if not direct:
             chosen[j], doubted[j] = revision(j).revise(int(declared[j]))

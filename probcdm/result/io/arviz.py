@@ -15,6 +15,7 @@ from probcdm.errors import ConvergenceWarning, DataError
 from probcdm.inference import Estimate
 from probcdm.models.base import BoundModel, Model
 from probcdm.program.sites import Values
+from probcdm.progress import tracked
 from probcdm.result.laplace import Laplace
 from probcdm.result.resampling import REPLICATES
 from probcdm.runtime import isolated
@@ -165,7 +166,7 @@ def to_arviz(fit: Fit, predictive: bool, wanted: int | None) -> Any:
 
     def replicated(draws: Values, chains: int) -> Any:
         answers, totals = [], []
-        for d in range(len(next(iter(draws.values())))):
+        for d in tracked(range(len(next(iter(draws.values())))), "Replicates"):
             one = {name: value[d : d + 1] for name, value in draws.items()}
             right = fit.replicate(one)[kept]
             answers.append(laid_out(right))
