@@ -14,6 +14,7 @@ import probcdm as pc
 from probcdm._version import __version__
 from probcdm.data import Responses
 from probcdm.models import LCDM, Model, Transition
+from probcdm.progress import tracked
 from probcdm.reporting.csv_files import write_csv, write_mastery
 from probcdm.reporting.diagnosis import Diagnosis
 from probcdm.reporting.page import Report, class_files
@@ -88,7 +89,7 @@ def write(args: Namespace, fit: Any, new: Responses | None, drafts: dict[str, Pa
     if "practice.csv" in drafts:
         _write_practice(fit, diagnosis.data, drafts)
     pages = {None: "report.html"} | (class_files(report.people) if args.per_class else {})
-    for only, name in pages.items():
+    for only, name in tracked(pages.items(), "Reports"):
         if name in drafts:
             drafts[name].write_text(report.render(only), encoding="utf-8")
     facts = {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in fit.facts().items()}

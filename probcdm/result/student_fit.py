@@ -232,7 +232,7 @@ class StudentFit(Fit):
         with isolated(0, self.device), torch.no_grad():
             # Draws meet the same points, so a few of them show the error that all share.
             error = torch.stack([integral.error(one) for one in singles[:: -(-len(singles) // 4)]]).mean(0)
-            return torch.stack([integral(one) - error for one in singles]).cpu().numpy()
+            return torch.stack([integral(one) - error for one in tracked(singles, "Draws")]).cpu().numpy()
 
     def labelled(self, draws: Values) -> tuple[Values, dict[str, dict[str, Any]]]:
         labels, students = self.formulas.labels(self.model.qmatrix), {"student": self.data.students}

@@ -25,6 +25,7 @@ from probcdm.models.temporal.tracing.model import Tracing, TracingProblem
 from probcdm.models.temporal.tracing.problem import Pass, one
 from probcdm.models.temporal.tracing.timeline import Played, Timeline
 from probcdm.program.sites import Values, n_draws
+from probcdm.progress import tracked
 from probcdm.result.base import Fit
 from probcdm.result.laplace import Laplace
 from probcdm.result.live.traced import Traced
@@ -322,7 +323,8 @@ class TracingFit(Fit):
     @torch.no_grad()
     def log_likelihoods(self, draws: Values) -> np.ndarray:
         answers, student = self.problem.answers, self.problem.timeline.student
-        forecasts = (answers.filter.results(answers.rates(one(draws, d))) for d in range(n_draws(draws)))
+        each = tracked(range(n_draws(draws)), "Draws")
+        forecasts = (answers.filter.results(answers.rates(one(draws, d))) for d in each)
         return np.stack(
             [np.bincount(student, np.log(answers.filter.likelihoods(p)), len(self.data)) for p in forecasts]
         )
