@@ -79,7 +79,7 @@ def lcdm(students, seed, folder):
     fit = yield from fitted(pc.LCDM(q), data, folder)
     results = {name: getattr(ev, name) for name in STATISTICS.split()} | {
         "profiles": lambda f: f.profiles(),
-        "next_item": lambda f: f.next_item(),
+        "next_item": lambda f: f.next_item(repeat=True),
         "to_arviz": lambda f: f.to_arviz(draws=100),
         "predictive_check": lambda f: ev.predictive_check(f, 20),
         "dif": lambda f: ev.dif(f, np.arange(students) % 2),

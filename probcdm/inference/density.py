@@ -16,12 +16,14 @@ from probcdm.numerics import lanczos, lbfgs
 from probcdm.program.priors import centres, spreads
 from probcdm.program.sites import Values, log_joint, outline, sample_sites
 from probcdm.program.unconstrained import Unconstrained
-from probcdm.progress import progress_bar
+from probcdm.progress import progress_bar, tracked
 
 MAX_DENSE = 1500  # beyond this many parameters, correlations are not kept
 INSIDE = 4.0  # a start on a boundary is pulled in to this coordinate
 SKETCH, LANCZOS = 24, 30  # draws that stand for a large normal, and the gradients that each takes
 LONG = 100_000  # answers, beyond which half as many draws must do
+PROBES = 8  # half of them from an earlier fit
+LEAST_INFORMATION = 20.0  # a low estimate from so few probes would make one coordinate shorten every step
 FLATTEST = 1e-3  # of a direction's curvature, against that of its coordinates
 
 
@@ -102,6 +104,18 @@ class Density:
         known, ones = problem.information(None if z is None else self.space.values(z[0])), self.like.new_ones
         return torch.cat([known.get(name, ones(shape)).flatten() for name, shape in self.space.shapes.items()])[None]
 
+    def probed(self, problem: LatentClassProblem, z: Tensor) -> Tensor:
+        """(1, D) roughly the information's diagonal at ``z``: the mean square of gradients under random signs."""
+        points = z.expand(PROBES // (1 + problem.resumed), -1)
+        signs = torch.randn_like(z[0, :1].expand(len(points), problem.n_students)).sign()
+        counts = problem.expect(self.space.values(points), True, signs * z.new_tensor(problem.weights).sqrt())[1]
+
+        def expected(z: Tensor) -> Tensor:
+            values, pairs = self.space.values(z), zip(problem.parts, counts, strict=True)
+            return torch.stack([part.expected_log_likelihood(values, own) for part, own in pairs]).sum(0)
+
+        return lbfgs.value_and_gradient(expected, points)[1].square().mean(0, keepdim=True) + LEAST_INFORMATION
+
     def sketch(self, problem: FilteredProblem, z: Tensor) -> Gaussian:
         """The normal at the peak ``z`` (1, D), as far as some hundreds of gradients show it. Its rank may be low."""
         unit, slope = self.information(problem, z)[0].rsqrt(), lbfgs.value_and_gradient(self, z)[1]
@@ -130,12 +144,13 @@ class Density:
             small = self.space.size <= SKETCH // 2 * LANCZOS
             return self.sketch(self.problem, z) if small else Gaussian(z[0], information[0].rsqrt())
         if peaked:
-            z = lbfgs.maximise(self, z[None], 400 if self.batched else 60, 1e-4)[0][0]
+            with progress_bar("Finding the peak") as bar:
+                z = lbfgs.maximise(self, z[None], 400 if self.batched else 60, 1e-4, bar=bar)[0][0]
         if not (self.batched and peaked) or len(z) > MAX_DENSE:
             spread = torch.full_like(z, 0.1)
             return Gaussian(z, spread.diag() if len(z) <= MAX_DENSE // 10 else spread)
         nudges = torch.full_like(z, 1e-5).diag()
-        slopes = [lbfgs.value_and_gradient(self, z + some)[1] for some in nudges.split(64)]
+        slopes = [lbfgs.value_and_gradient(self, z + some)[1] for some in tracked(nudges.split(64), "Curvature")]
         curvature = (lbfgs.value_and_gradient(self, z[None])[1] - torch.cat(slopes)) / 1e-5
         return Gaussian(z, _inverse_root(curvature, 0.1))
 

@@ -65,10 +65,10 @@ def _modes(
     step, found = EMStep(problem, prior, as_start=True), []
     start = step.space.point(values).lerp(step.starts(1), BLEND)
     at_once = max(1, CELLS // (problem.n_students + 16 * start.numel()))
-    with progress_bar("Refits", n) as bar:
+    with progress_bar("Refits") as bar:
         for run in (range(first, min(n, first + at_once)) for first in range(0, n, at_once)):
-            weights = multipliers(run) * start.new_tensor(problem.weights)
+            bar.stage(len(run) / (n - run.start))
+            refit = _Reweighted(problem, prior, multipliers(run) * start.new_tensor(problem.weights))
             x = torch.cat([start.expand(len(run), -1), start.new_tensor(range(len(run)))[:, None]], 1)
-            found.append(squarem(_Reweighted(problem, prior, weights), x, MAX_STEPS, tolerance, moved=True).x[:, :-1])
-            bar.update(len(run))
+            found.append(squarem(refit, x, MAX_STEPS, tolerance, moved=True, bar=bar).x[:, :-1])
     return step.space.result(torch.cat(found))

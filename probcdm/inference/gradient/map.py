@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -58,8 +60,11 @@ class MAP:
         def objective(z: torch.Tensor) -> torch.Tensor:
             return density.objective(density.holding(z, origin), prior)
 
+        climb: Any = lbfgs.maximise
         with progress_bar("MAP") as bar:
-            z, history, converged = lbfgs.maximise(objective, origin, self.max_steps, 1e-7, bar=bar)
+            if prior and isinstance(problem, LatentClassProblem):  # at a boundary, the scaling would slow it
+                climb = partial(lbfgs.maximise_scaled, information=density.probed(problem, origin))
+            z, history, converged = climb(objective, origin, max_steps=self.max_steps, tolerance=1e-7, bar=bar)
         return Estimate(
             density.holding(z, origin),
             converged,

@@ -13,14 +13,11 @@ from probcdm.inference.em.step import EMStep, latent_class
 from probcdm.inference.protocols import Estimate, FilteredProblem, LatentClassProblem, Problem
 from probcdm.numerics import lbfgs
 from probcdm.program.sites import Values
-from probcdm.program.unconstrained import Unconstrained
 from probcdm.progress import progress_bar
 from probcdm.settings import COUNT, NOT_NEGATIVE, check
 
 EM_STEPS = 3  # taken first, since they are long where the start is poor
 INSIDE = 5.0  # a start on a boundary is pulled in to this coordinate
-PROBES = 8  # half of them from an earlier fit
-LEAST_INFORMATION = 20.0  # a low estimate from so few probes would make one coordinate shorten every step
 RESUMED_PATIENCE = 2
 ANSWERS = 40  # of a log, that count as a parameter in the tolerance
 
@@ -62,7 +59,7 @@ class QuasiNewton:
                 information = density.information(problem, origin if self.start else None)
             else:
                 origin, size = density.start(self.start or self._after_em(problem), INSIDE), problem.size
-                information = self._information(problem, density.space, origin) + LEAST_INFORMATION
+                information = density.probed(problem, origin)
 
             def objective(z: Tensor) -> Tensor:
                 return density.objective(density.holding(z, origin), prior, float32=True)
@@ -85,16 +82,3 @@ class QuasiNewton:
         for _ in range(0 if problem.resumed else EM_STEPS):
             x = step(x, False, True)[1]
         return step.space.result(x)
-
-    @staticmethod
-    def _information(problem: LatentClassProblem, space: Unconstrained, z: Tensor) -> Tensor:
-        """(1, D) the diagonal of the outer-product information: the mean square of gradients under random signs."""
-        points = z.expand(PROBES // (1 + problem.resumed), -1)
-        signs = torch.randn_like(z[0, :1].expand(len(points), problem.n_students)).sign()
-        counts = problem.expect(space.values(points), True, signs * z.new_tensor(problem.weights).sqrt())[1]
-
-        def expected(z: Tensor) -> Tensor:
-            values, pairs = space.values(z), zip(problem.parts, counts, strict=True)
-            return torch.stack([part.expected_log_likelihood(values, own) for part, own in pairs]).sum(0)
-
-        return lbfgs.value_and_gradient(expected, points)[1].square().mean(0, keepdim=True)

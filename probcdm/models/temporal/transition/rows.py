@@ -81,9 +81,9 @@ class PooledRows(Rows):
             self.common: effects.common,
             self.own: effects.own.expand(self.table_shape[1:2]).to_event(1),
         }
-        self.precision, belief = effects.own.precision_matrix, effects.common.precision_matrix
-        self.pull = belief @ effects.common.mean
-        self.covariance = (belief + self.table_shape[1] * self.precision).inverse()
+        self.precision, self.belief = effects.own.precision_matrix, effects.common.precision_matrix
+        self.pull = self.belief @ effects.common.mean
+        self.covariance = (self.belief + self.table_shape[1] * self.precision).inverse()
 
     def _logs(self, base: Tensor, effects: Tensor) -> Tensor:
         """(..., M, R, C) from base (..., R, C) and effects (..., M, D)."""
@@ -119,16 +119,27 @@ class PooledRows(Rows):
         mass = (gamma(self.concentration + counts.sum(1)) / (1 + expected / weight.clamp(min=1e-300))).clamp(min=1e-300)
         return mass / mass.sum(-1, keepdim=True)
 
-    def _objective(self, logs: Tensor, own: Tensor, counts: Tensor) -> Tensor:
-        return (counts * logs).sum((-2, -1)) - ((own @ self.precision) * own).sum(-1) / 2
+    @staticmethod
+    def _objective(logs: Tensor, counts: Tensor, away: Tensor, precision: Tensor) -> Tensor:
+        """(P, M) each table's log-likelihood, plus a normal prior on effects that are this far from its mean."""
+        return (counts * logs).sum((-2, -1)) - ((away @ precision) * away).sum(-1) / 2
 
-    def _derivatives(self, logs: Tensor, own: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each table's objective in its effects: the gradient (P, M, D) and the information (P, M, D, D)."""
+    def _derivatives(self, logs: Tensor, counts: Tensor, away: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
+        """Of that objective in the effects: the gradient (P, M, D) and the information (P, M, D, D)."""
         shares, students = logs.exp(), counts.sum(-1, keepdim=True)
         expected, means = (students * shares).flatten(-2), torch.einsum("pmrc,rcd->pmrd", shares, self.effects.features)
         squares = (self.features.T * expected.unsqueeze(-2)) @ self.features
-        gradient = (counts.flatten(-2) - expected) @ self.features - own @ self.precision
-        return gradient, squares - means.mT @ (students * means) + self.precision
+        gradient = (counts.flatten(-2) - expected) @ self.features - away @ precision
+        return gradient, squares - means.mT @ (students * means) + precision
+
+    def _climbed(self, base: Tensor, centre: Tensor, away: Tensor, counts: Tensor, precision: Tensor) -> Tensor:
+        """``away`` after a Newton step, where the effects are ``centre + away``."""
+
+        def objective(away: Tensor) -> Tensor:
+            return self._objective(self._logs(base, centre + away), counts, away, precision)
+
+        logs = self._logs(base, centre + away)
+        return newton_step(objective, away, *self._derivatives(logs, counts, away, precision))
 
     def _named(self, base: Tensor, effects: Tensor, draw: bool) -> Values:
         """With the common part at its mean given the tables' effects, or drawn."""
@@ -139,13 +150,12 @@ class PooledRows(Rows):
 
     def maximise(self, values: Values, counts: Tensor, prior: bool) -> Values:
         base, common = self._next_base(values, counts, False), values[self.common][:, None]
-
-        def objective(own: Tensor) -> Tensor:
-            return self._objective(self._logs(base, common + own), own, counts)
-
-        own = values[self.own]
-        own = newton_step(objective, own, *self._derivatives(self._logs(base, common + own), own, counts))
-        return self._named(base, common + own, False)
+        effects = common + self._climbed(base, common, values[self.own], counts, self.precision)
+        # Base can take over any of the common effects and leave the tables as they are. The priors alone settle how
+        # much, so steps that heed the counts would take ever longer over it as students grow.
+        short = self.effects.common.mean - common
+        moved = self._climbed(base, -short, short, self.concentration, self.belief) - short
+        return self._named(self._logs(base, moved)[:, 0].exp(), effects - moved, False)
 
     def draw(self, values: Values, counts: Tensor) -> Values:
         """The effects move by Metropolis, with half a Newton step as the proposal's mean."""
@@ -154,10 +164,11 @@ class PooledRows(Rows):
         def at(own: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             """The objective plus the log-height of the proposal; its mean; and a root of its precision."""
             logs = self._logs(base, common + own)
-            gradient, information = self._derivatives(logs, own, counts)
+            gradient, information = self._derivatives(logs, counts, own, self.precision)
             root = torch.linalg.cholesky(information / 0.75)  # a normal posterior would accept every move
             mean = own + torch.cholesky_solve(gradient[..., None], root)[..., 0] / 1.5
-            return self._objective(logs, own, counts) + root.diagonal(0, -2, -1).log().sum(-1), mean, root
+            height = root.diagonal(0, -2, -1).log().sum(-1)
+            return self._objective(logs, counts, own, self.precision) + height, mean, root
 
         own, noise = values[self.own], torch.randn_like(values[self.own])
         here, mean, root = at(own)
