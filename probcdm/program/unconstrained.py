@@ -20,12 +20,19 @@ def base_support(prior: Any) -> Any:
     return support
 
 
+def free_shape(prior: Any) -> torch.Size:
+    """Of its unconstrained coordinates. Asking an elementwise bijection would spend half a second importing SymPy."""
+    if base_support(prior).event_dim == 0:
+        return prior.shape()
+    return torch.Size(biject_to(prior.support).inverse_shape(prior.shape()))
+
+
 class Unconstrained:
     """All of real space, mapped onto the priors' supports."""
 
     def __init__(self, priors: Mapping[str, Any]) -> None:
         self.maps = {name: biject_to(prior.support) for name, prior in priors.items()}
-        self.shapes = {name: torch.Size(self.maps[name].inverse_shape(p.shape())) for name, p in priors.items()}
+        self.shapes = {name: free_shape(prior) for name, prior in priors.items()}
         self.sizes = [shape.numel() for shape in self.shapes.values()]
         self.size = sum(self.sizes)
 

@@ -15,7 +15,7 @@ from probcdm.program.sites import Values
 from probcdm.progress import progress_bar
 
 REPLICATES = 100
-CELLS = 2**22  # of the weights and parameters of one batch
+CELLS = 2**19  # of the weights and parameters of one batch
 BLEND = 0.05  # toward the usual start: EM cannot leave a probability of 0 or 1
 TOLERANCE, MAX_STEPS = 0.01, 300
 FINE = 1e-4  # the tolerance for a jackknife, whose replicates differ little

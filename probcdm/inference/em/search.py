@@ -13,7 +13,7 @@ from torch.distributions import biject_to, constraints
 from probcdm.numerics.devices import is_host
 from probcdm.numerics.polytope import Polytope
 from probcdm.program.sites import Values
-from probcdm.program.unconstrained import base_support
+from probcdm.program.unconstrained import base_support, free_shape
 
 EDGE = 1e-9
 NEAR = 1e-4  # to a boundary
@@ -28,7 +28,7 @@ class _Coordinate:
     """One site as a search moves it. Proportions move as square roots, which no move can make negative."""
 
     def __init__(self, prior: Any) -> None:
-        self.support, self.shape = base_support(prior), prior.shape()
+        self.prior, self.support, self.shape = prior, base_support(prior), prior.shape()
         self.simplex = self.support is constraints.simplex
         self.probabilities = holds_probabilities(prior)
         self.interval = isinstance(self.support, constraints.interval | constraints.half_open_interval)
@@ -39,7 +39,7 @@ class _Coordinate:
         return biject_to(self.support)
 
     def flat_shape(self) -> torch.Size:
-        return self.shape if self.simplex or self.direct else torch.Size(self.bijection.inverse_shape(self.shape))
+        return self.shape if self.simplex or self.direct else free_shape(self.prior)
 
     def leave(self, value: Tensor) -> Tensor:
         if self.simplex:

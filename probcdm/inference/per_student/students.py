@@ -6,6 +6,7 @@ All tables are in units of the prior, which is then standard normal, and have a 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import product
 from typing import Any
 
 import torch
@@ -291,8 +292,10 @@ def score_students(
     )
     if near is not None:
         students.take_up(near.held())
-    for rows in tracked(torch.arange(problem.n_students, device=HOST).split(at_once), "Scoring"):
-        generator.manual_seed(0)
-        for visit, rate in enumerate(SCORING_RATES if near is None else SCORING_RATES[-8:]):
-            students.step(likelihood_of(problem), rows, shared, rate, visit)
+    runs = torch.arange(problem.n_students, device=HOST).split(at_once)
+    rates = SCORING_RATES if near is None else SCORING_RATES[-8:]
+    for rows, (visit, rate) in tracked(list(product(runs, enumerate(rates))), "Scoring"):
+        if not visit:
+            generator.manual_seed(0)
+        students.step(likelihood_of(problem), rows, shared, rate, visit)
     return students.result(shared)

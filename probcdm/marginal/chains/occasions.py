@@ -20,6 +20,7 @@ from probcdm.marginal.protocols import BLOCK, Roster, Tables
 from probcdm.numerics.devices import room
 
 CACHE_CELLS, CARD_CELLS = 2**16, 2**23  # of one occasion's table of particles by patterns by students
+WIDTH = 32  # particles times patterns that a block leaves room for, since a narrower product is slow
 LEAST = -230.0  # of any log-probability: three such factors do not underflow
 
 
@@ -130,7 +131,7 @@ class Occasions:
         kind = float if len(self.roster) * columns.size < BLOCK else bool
         for cohort in np.unique(self.roster.cohort).tolist():
             members = np.flatnonzero(self.roster.cohort == cohort)
-            for run in np.array_split(members, -(-len(members) * self.n_patterns // self._room)):
+            for run in np.array_split(members, -(-len(members) * max(self.n_patterns, WIDTH) // self._room)):
                 marks = self.roster.marks[run][:, columns.ravel()].toarray().T.reshape(*columns.shape, -1)
                 arrays = run, np.concatenate([marks > 0, marks < 0], 1).astype(kind, order="C")
                 blocks.append(_Block(cohort, *(torch.as_tensor(array, device=self.device) for array in arrays)))
