@@ -23,7 +23,7 @@ INSIDE = 4.0  # a start on a boundary is pulled in to this coordinate
 SKETCH, LANCZOS = 24, 30  # draws that stand for a large normal, and the gradients that each takes
 LONG = 100_000  # answers, beyond which half as many draws must do
 PROBES = 8  # half of them from an earlier fit
-LEAST_INFORMATION = 20.0  # a low estimate from so few probes would make one coordinate shorten every step
+FLOOR_STUDENTS, FLOOR_MOST = 500, 20  # for each unit that is added to the probes' estimate, and the most units
 FLATTEST = 1e-3  # of a direction's curvature, against that of its coordinates
 
 
@@ -114,7 +114,9 @@ class Density:
             values, pairs = self.space.values(z), zip(problem.parts, counts, strict=True)
             return torch.stack([part.expected_log_likelihood(values, own) for part, own in pairs]).sum(0)
 
-        return lbfgs.value_and_gradient(expected, points)[1].square().mean(0, keepdim=True) + LEAST_INFORMATION
+        # In a large sample, one low estimate from so few probes would shorten every step.
+        floor = min(FLOOR_MOST, max(1, problem.n_students / FLOOR_STUDENTS))
+        return lbfgs.value_and_gradient(expected, points)[1].square().mean(0, keepdim=True) + floor
 
     def sketch(self, problem: FilteredProblem, z: Tensor) -> Gaussian:
         """The normal at the peak ``z`` (1, D), as far as some hundreds of gradients show it. Its rank may be low."""

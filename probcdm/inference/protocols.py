@@ -80,6 +80,7 @@ class StudentProblem(SizedProblem, Protocol):
     """A problem with parameters for each student, declared in a plate called "students"."""
 
     pooled: bool  # they are drawn from a population, rather than free
+    width: int  # the most numbers that one table of the program holds for a student
     separable: bool  # nothing ties students together but the shared sites, so `batch` works
 
     def batch(self, students: Tensor) -> Any:

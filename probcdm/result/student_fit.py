@@ -100,7 +100,7 @@ class StudentFit(Fit):
         rows = torch.as_tensor(np.arange(len(data)) if students is None else students, device=self.device)
         like = next(iter(own.values()))
         noise, n_draws = mirrored({k: table.shape[1:] for k, table in spread.items()}, draws, like), len(like)
-        width = self.model.qmatrix.shape[1] * (draws if spread else 1)
+        width = max(self.model.qmatrix.shape[1], self.formulas.n_edges // 2) * (draws if spread else 1)
         at_once = max(1, CELLS // width)
         for start in tracked(range(0, len(rows), at_once), "Scoring"):
             run = rows[start : start + at_once]

@@ -59,7 +59,8 @@ def test_the_default_engine_reaches_the_mode_that_em_holds(few):
     model = pc.LCDM(Q, structure="network", hierarchy=EDGES)
     found = pc.fit(model, few, QuasiNewton(tolerance=1e-6))
     onward = pc.fit(model, few, EM(start=found.estimate.draws))
-    assert pc.fit(model, few, EM(max_steps=4)).estimate.history[-1] < found.estimate.history[-1] - 1
+    cold = EM(max_steps=4, start=found.problem.cold_start())
+    assert pc.fit(model, few, cold).estimate.history[-1] < found.estimate.history[-1] - 1
     assert onward.estimate.history[-1] - found.estimate.history[-1] == pytest.approx(0, abs=0.1)
 
 

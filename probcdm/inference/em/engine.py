@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -72,8 +71,7 @@ def squarem(
     out = Ascent(x1.clone(), objective.clone(), converged, steps, steps * len(x), [float(recent.max())])
     active, longest = torch.arange(len(x), device=x.device), torch.full_like(x[:, :1], 2)
     while out.steps + 3 <= max_steps:
-        with torch.inference_mode() if step.closed_form else nullcontext():  # a seventh less time on a small problem
-            x, x1, objective, longest = _cycle(step, x, x1, longest, float32)
+        x, x1, objective, longest = _cycle(step, x, x1, longest, float32)
         recent = np.concatenate([recent[-WINDOW:], objective.cpu().numpy()[None]])
         out.steps, out.evaluations = out.steps + 3, out.evaluations + 3 * recent.shape[1]
         out.history.append(float(recent[-1].max()))

@@ -34,7 +34,6 @@ class EMStep:
         self.problem, self.prior = problem, prior
         self.priors = problem.priors if as_start else traced_priors(problem)
         self.space = Search(self.priors)
-        self.closed_form = all(part.exact for part in problem.parts)  # no step needs autograd
 
     def objective(self, values: Values, log_likelihood: Tensor) -> Tensor:
         if not self.prior:

@@ -283,6 +283,7 @@ def score_students(
     generator = torch.Generator(problem.device)
     priors = program_priors(problem)[1]
     at_once = min(1024, max(128, 2**15 // sum(prior.shape().numel() for prior in priors.values())))
+    at_once = min(at_once, max(8, 2**17 // problem.width))
     students = Students(
         problem.n_students,
         priors,

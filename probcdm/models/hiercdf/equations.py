@@ -35,7 +35,7 @@ class PaperFormulas(Formulas):
         self.edges, self.interaction, self.penalty_weight = edges, interaction, penalty
         (self.n_items, self.n_attributes), size = q.shape, interaction.dimension
         self.graph = Graph(self.n_attributes, edges, device)
-        self.place = self.graph.place
+        self.place, self.n_edges = self.graph.place, len(edges)
         columns, self.needs = needed_attributes(q, device)
         self.needed = torch.as_tensor(self.graph.place, device=device)[columns]
         self.zero, self.held = self.needs.new_zeros(()), dict[str, Tensor]()

@@ -40,6 +40,7 @@ class Formulas:
     priors: Priors  # shared by all students
     student_priors: Priors  # of one student
     place: np.ndarray | None = None  # each attribute's row of the state, if the state is mastery
+    n_edges = 0
     pooled = True  # students are drawn from a population, rather than free
 
     def replace_priors(self, replaced: Mapping[str, Any], zero: Tensor) -> None:

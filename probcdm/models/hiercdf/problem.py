@@ -33,6 +33,7 @@ class BoundFormulas(BoundModel):
         self.student_sites, self._shapes = formulas.student_priors.keys(), event_shapes(formulas.priors)
         everyone = {name: prior.expand([len(data)]) for name, prior in formulas.student_priors.items()}
         self.extension = Extension(extensions, formulas.priors | everyone, self.scores)
+        self.width = max(formulas.n_edges, *(prior.shape().numel() for prior in formulas.student_priors.values()))
         self.separable = not self.extension.reads & everyone.keys()
 
     @cached_property
