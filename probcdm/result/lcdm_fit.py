@@ -250,7 +250,7 @@ class LCDMFit(PopulationFit):
         the one of those that is most probable over all levels. Without a general ability that is exact.
         """
         data = self.responses(new)
-        fit, width = (self.listed, len(self._patterns)) if self.model.listable else (self, 0)
+        fit, width = (self.listed, len(self._patterns)) if self._listable else (self, 0)
         return self._profiles(fit._ask(data, lambda posterior: posterior.best_patterns(), width), data)
 
     def indistinguishable(self) -> list[list[str]]:
@@ -318,7 +318,7 @@ class LCDMFit(PopulationFit):
         if self.problem.listed:
             common = self.class_probabilities().nlargest(8).rename_axis(None).to_string(float_format="{:.3f}".format)
             details.append(f"Commonest patterns (of {listed(self.model.qmatrix.declared_attributes, 16)})\n{common}")
-        more = ["prevalence()", "item_parameters()", *["correlations()"] * self.model.listable]
+        more = ["prevalence()", "item_parameters()", *["correlations()"] * self._listable]
         more += ["effects()"] * (self.data.survey.covariates is not None)
         return [*details, f"With standard errors: {', '.join(more)}"] if len(self.data) else details
 

@@ -18,6 +18,7 @@ from probcdm.inference.density import MAX_DENSE, Density
 from probcdm.marginal.protocols import Posterior, Tables, log_chances
 from probcdm.models import LCDM
 from probcdm.models.lcdm.model import LCDMProblem
+from probcdm.models.lcdm.problem import MAX_SHARES
 from probcdm.program.sites import Values
 from probcdm.progress import progress_bar
 from probcdm.result import information, posteriors, resampling
@@ -39,6 +40,11 @@ class ParameterFit(PatternFit):
 
     def _like(self, model: LCDM, estimate: Estimate, prior: bool) -> Self:
         return type(self)(model, self.data, estimate, prior, self.seed, self.device)
+
+    @property
+    def _listable(self) -> bool:
+        """Whether the patterns of all its groups are few enough to list."""
+        return self.model.listable and self.problem.n_cohorts * len(self.model.patterns) <= MAX_SHARES
 
     @cached
     def listed(self) -> Self:
@@ -76,7 +82,7 @@ class ParameterFit(PatternFit):
         if self.data.origin is not None:
             return None
         found = information.covariance(self.problem, self.point, self.prior)
-        if found is None or self.data.survey.replicates is None or not (self.estimate.draws and self.model.listable):
+        if found is None or self.data.survey.replicates is None or not (self.estimate.draws and self._listable):
             return found
         each = torch.cat(
             [self.problem.success(self._refits), *(self._refits[name].flatten(1) for name in self.point)], 1

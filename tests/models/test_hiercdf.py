@@ -191,3 +191,14 @@ def test_a_prior_can_be_replaced(small, tmp_path):
     assert pc.load(tmp_path / "fit.nc", priors=priors).mastery().equals(fit.mastery())
     with pytest.raises(pc.DataError, match="meant to be 'slope'"):
         pc.HierCDF(small_q(), CHAIN, priors={"slop": priors["slope"]})
+
+
+@pytest.mark.slow
+def test_a_fit_goes_on_while_the_level_of_mastery_drifts():
+    """Most students hold most attributes, which lies far along the ridge from where the fit starts."""
+    random, q = np.random.default_rng(0), np.tile(np.eye(10, dtype=int), (3, 1))
+    held = 0.6 * random.normal(size=(9000, 1)) + 0.8 * random.normal(size=(9000, 10)) > -1.3
+    answers = 1 * (random.random((9000, 30)) < 0.15 + 0.72 * np.tile(held, 3))
+    fit = pc.fit(pc.HierCDF(q), answers)
+    longer = pc.fit(pc.HierCDF(q), answers, pc.inference.SVI(start=fit.estimate.draws))
+    assert abs(fit.mean_mastery() - longer.mean_mastery()).mean() < 0.02

@@ -241,3 +241,14 @@ def test_nothing_is_made_on_the_default_device(size):
         assert len(fit.profiles()[1]) == size
         assert model.program(data).device.type == "cpu"
     assert all(np.isfinite(table.to_numpy()).all() for table in tables)
+
+
+def test_groups_too_many_to_list_still_have_profiles_and_prevalence(monkeypatch):
+    model = pc.LCDM(np.tile(np.eye(3, dtype=int), (3, 1)), structure=pc.models.Network(nodes=3, eliminate=True))
+    data = pc.simulate(model, 300).responses
+    whole, limited = (pc.fit(model, data, groups=np.arange(300) % 3) for _ in range(2))
+    profiles, shares = whole.profiles(), whole.prevalence()["estimate"]
+    for module in ("models.lcdm.problem", "result.lcdm_parameters"):
+        monkeypatch.setattr(f"probcdm.{module}.MAX_SHARES", 16)
+    assert (limited.profiles() == profiles).mean() > 0.98
+    np.testing.assert_allclose(limited.prevalence()["estimate"], shares, atol=0.02)

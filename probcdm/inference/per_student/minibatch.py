@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from typing import Protocol
 
 import torch
@@ -29,7 +30,10 @@ MIN_STEPS = 20  # in one round, which is a whole number of passes over the stude
 SLOWDOWNS = 3
 SLOWDOWN = 0.4
 RESUMED = [1, 2, 3, 4]  # the slowdowns in each round, from an earlier fit
-LONG = 30  # steps: a round of so many averages its noise away, and is all that each slower pace needs
+DRIFT, FEWEST = (
+    0.05,
+    4,
+)  # in two rounds, of the mean of a site with at least so many coordinates
 SETTLING_RATES = [0.45, 0.3]
 # Up to these sizes the fitted students are scored as new ones are, so that equal answers give equal results.
 RESCORED_STUDENTS, RESCORED_CELLS = 20_000, 1_000_000
@@ -55,6 +59,16 @@ def _levelled(history: list[float], tolerance: float) -> bool:
         return False
     before, now = history[-2] - history[-3], history[-1] - history[-2]
     return abs(now) < tolerance * abs(history[-1]) or before * now < 0
+
+
+def _drifting(trail: deque[Tensor], sizes: list[int]) -> bool:
+    """Whether a whole site is still on its way, given the last three rounds' points.
+
+    Mastery and the items' ease trade off along a ridge, on which the objective is nearly level.
+    """
+    moves = torch.stack(list(trail)).diff(dim=0).cpu().split(sizes, 1)
+    means = (own.mean(1).tolist() for own in moves if own.shape[1] >= FEWEST)
+    return any(before * now > 0 and abs(before + now) > DRIFT for before, now in means)
 
 
 class Settings(Protocol):
@@ -84,8 +98,8 @@ def fit_in_batches(
 ) -> Estimate:
     """Shared parameters move by Adam, and students' own by :class:`Students`.
 
-    Each time the objective levels off, both slow down; the fourth time is the stop. From an earlier fit, it takes a few
-    slow rounds.
+    Each time the objective levels off and no site drifts, both slow down; the fourth time is the stop. From an earlier
+    fit, it takes a few slow rounds.
     """
     priors, own = program_priors(problem)
     space, batch_size, label = Unconstrained(priors), settings.batch_size, type(settings).__name__
@@ -121,7 +135,7 @@ def fit_in_batches(
 
     history: list[float] = []
     slowdowns, resumed = (0, []) if earlier is None else (RESUMED[0], RESUMED[1:])
-    long = uncertain and n_batches >= LONG
+    trail: deque[Tensor] = deque(maxlen=3)
     with progress_bar(label) as bar:
         while slowdowns <= SLOWDOWNS and len(history) < max_rounds:
             bar.stage(1 / (2 * (SLOWDOWNS + 1 - slowdowns) + max(0, 3 - len(history))))
@@ -132,10 +146,11 @@ def fit_in_batches(
             history.append(float(torch.stack(objectives).sum()) / passes)
             if not math.isfinite(history[-1]):
                 raise FloatingPointError(f"{label} met a value that is not finite. Lower its learning_rate.")
+            trail.append(z.detach().clone())
             if resumed:
                 slowdowns = resumed[len(history) - 1]
             else:
-                slowdowns += (long and slowdowns > 0) or _levelled(history, tolerance)
+                slowdowns += _levelled(history, tolerance) and not (uncertain and _drifting(trail, space.sizes))
         shared = space.values(z.detach())
     if n <= RESCORED_STUDENTS and n * sum(one.shape().numel() for one in own.values()) <= RESCORED_CELLS:
         means, spread = score_students(problem, shared, uncertain, prior, None if earlier is None else students)

@@ -45,7 +45,8 @@ class BoundDesign(BoundModel):
         if self.listed and self.n_cohorts * len(model.patterns) > MAX_SHARES:
             raise DataError(
                 f"{self.n_cohorts:,} groups by {len(model.patterns):,} patterns are over the limit of "
-                f"{MAX_SHARES:,} proportions. Merge groups or leave groups= out, or use structure='network'."
+                f"{MAX_SHARES:,} proportions. Merge groups or leave groups= out"
+                + (", or use structure='network'." if model.network is None else ".")
             )
         self.groups, self.item_parts = zip(*model.bind_items(device), strict=True)
         self.sizes = [len(groups) for groups in self.groups]

@@ -66,7 +66,7 @@ class PopulationFit(ParameterFit):
         block, groups, pooled = np.zeros(len(self.data), dtype=np.int64), None, False
         if by is not None:
             block, groups, pooled = tables.groups_of(self.data, by)
-        if not self.model.listable:
+        if not self._listable:
             found = self._by_own_networks(block)
             return found, groups, block, np.zeros((2, *found.value[:, 0].shape))
         sample, pooled = self._sample, pooled and self.prior and self._sample.may_pool(block)
@@ -248,7 +248,7 @@ class PopulationFit(ParameterFit):
         if n * len(data) * self.model.qmatrix.shape[1] > MAX_VALUES:
             raise DataError(f"{n:,} draws for {len(data):,} students are over {MAX_VALUES:,} values. Take fewer.")
         with isolated(seed, self.device), torch.no_grad():
-            fit = self.listed if self.model.listable else self
+            fit = self.listed if self._listable else self
             draws = [fit._plausible(fit.problem.tables(values)) for values in fit.posterior_draws(n)]
         each = {d + 1: self._by_attribute(own.astype(np.int8), data) for d, own in enumerate(draws)}
         return pd.concat(each, names=["draw"])
@@ -269,7 +269,7 @@ class PopulationFit(ParameterFit):
         notes, survey = super().notes(), self.data.survey
         if survey.covariates is not None and (lacking := survey.covariates.isna().any(axis=1).to_numpy()).any():
             notes.append(f"effects() leaves out the {lacking.sum():,} of the students who lack a covariate.")
-        if survey.replicates is not None and self.model.listable:
+        if survey.replicates is not None and self._listable:
             notes.append(
                 f"Variances are {survey.variance_factor:.3g} times the sum of squared differences over "
                 f"{survey.replicates.shape[1]} replicates."
