@@ -66,6 +66,7 @@ def main():
         os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={CHAINS}"  # chains in parallel
         os.environ["JAX_ENABLE_X64"] = "1"
         runs |= {"NumPyro": lambda: numpyro_draws(ecpe, False), "NumPyro, dense": lambda: numpyro_draws(ecpe, True)}
+    pc.fit(pc.LCDM(ecpe.qmatrix), ecpe.responses, "em")  # so that no row pays for imports
     first = None
     for name, run in runs.items():
         seconds, _, draws = measure(run)

@@ -48,7 +48,7 @@ class Gibbs:
         Draws whose last is the start, instead of searching for the mode.
     """
 
-    chains: int = 8
+    chains: int = 12
     draws: int = 500
     warmup: int = 150
     sweeps: int = 500
