@@ -30,10 +30,8 @@ MIN_STEPS = 20  # in one round, which is a whole number of passes over the stude
 SLOWDOWNS = 3
 SLOWDOWN = 0.4
 RESUMED = [1, 2, 3, 4]  # the slowdowns in each round, from an earlier fit
-DRIFT, FEWEST = (
-    0.05,
-    4,
-)  # in two rounds, of the mean of a site with at least so many coordinates
+DRIFT = 0.05  # of the mean of a site, in two rounds
+FEWEST = 4  # coordinates, for a site's mean to count
 SETTLING_RATES = [0.45, 0.3]
 # Up to these sizes the fitted students are scored as new ones are, so that equal answers give equal results.
 RESCORED_STUDENTS, RESCORED_CELLS = 20_000, 1_000_000
